@@ -1,0 +1,228 @@
+//! The records that follow the TLS handshake, in which each side may ask the other for evidence.
+//!
+//! The client says whether it wants evidence. The server answers, and says whether it wants some
+//! too. If so, the client answers that, having first checked the server.
+
+use std::{
+    io,
+    pin::Pin,
+    task::{Context, Poll},
+};
+
+use cloister_attest::{Attestation, Expected, PROTOCOL_VERSION, Purpose, Role, Verified};
+use cloister_policy::Digest;
+use serde::{Deserialize, Serialize};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadBuf};
+use tokio_rustls::TlsStream;
+
+use crate::{Error, PeerKey, Prover};
+
+/// Room for a hardware quote with its collateral.
+const MAX_EVIDENCE_LEN: u32 = 1 << 20;
+/// Room for a message that carries none.
+const MAX_QUESTION_LEN: u32 = 1 << 10;
+
+/// A finished TLS handshake. It has no way to carry application data:
+///
+/// ```compile_fail,E0599
+/// use tokio::{io::AsyncWriteExt, net::TcpStream};
+///
+/// async fn leak(mut connection: cloister_channel::Unverified<TcpStream>) {
+///     connection.write_all(b"secret").await;
+/// }
+/// ```
+pub struct Unverified<S> {
+    stream: TlsStream<S>,
+    role: Role,
+    own_key: Digest,
+    peer_key: PeerKey,
+    exporter: [u8; 32],
+}
+
+/// A connection that carries application data to a `Peer`: [`Verified`] or [`KeyOnly`].
+pub struct Session<S, Peer> {
+    stream: TlsStream<S>,
+    peer_key: PeerKey,
+    peer: Peer,
+}
+
+/// A peer that was not asked for evidence, and is known by its TLS key alone.
+#[derive(Debug)]
+pub struct KeyOnly;
+
+#[derive(Serialize, Deserialize)]
+struct Message {
+    version: u32,
+    wants_evidence: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    attestation: Option<Attestation>,
+}
+
+impl<S: AsyncRead + AsyncWrite + Unpin> Unverified<S> {
+    /// Requires evidence that the peer is the `expected` isolate. `prover` answers if it asks too.
+    pub async fn verify(
+        mut self,
+        expected: &Expected<'_>,
+        prover: Option<&Prover>,
+    ) -> Result<Session<S, Verified>, Error> {
+        let peer = self.exchange(Some(expected), prover).await?.ok_or(Error::NoEvidence)?;
+        Ok(Session { stream: self.stream, peer_key: self.peer_key, peer })
+    }
+
+    /// Gives evidence to a peer that has none to give, such as a principal.
+    pub async fn prove(mut self, prover: &Prover) -> Result<Session<S, KeyOnly>, Error> {
+        self.exchange(None, Some(prover)).await?;
+        Ok(Session { stream: self.stream, peer_key: self.peer_key, peer: KeyOnly })
+    }
+
+    pub(crate) fn new(
+        stream: TlsStream<S>,
+        role: Role,
+        own_key: Digest,
+        exporter: [u8; 32],
+    ) -> Result<Self, Error> {
+        let chain = stream.get_ref().1.peer_certificates().unwrap_or_default().to_vec();
+        let peer_key = PeerKey::new(chain).map_err(|_| Error::Malformed)?;
+        Ok(Self { stream, role, own_key, peer_key, exporter })
+    }
+
+    async fn exchange(
+        &mut self,
+        expected: Option<&Expected<'_>>,
+        prover: Option<&Prover>,
+    ) -> Result<Option<Verified>, Error> {
+        let asking = expected.is_some();
+        match self.role {
+            Role::Client => {
+                self.send(asking, None).await?;
+                let answer = self.receive(asking).await?;
+                let server = self.appraise(expected, &answer)?;
+                if let Some(attestation) = self.attest_if_asked(&answer, prover).await? {
+                    self.send(false, Some(attestation)).await?;
+                }
+                Ok(server)
+            }
+            Role::Server => {
+                let question = self.receive(false).await?;
+                let attestation = self.attest_if_asked(&question, prover).await?;
+                self.send(asking, attestation).await?;
+                if !asking {
+                    return Ok(None);
+                }
+                let answer = self.receive(true).await?;
+                self.appraise(expected, &answer)
+            }
+        }
+    }
+
+    async fn attest_if_asked(
+        &mut self,
+        message: &Message,
+        prover: Option<&Prover>,
+    ) -> Result<Option<Attestation>, Error> {
+        if !message.wants_evidence {
+            return Ok(None);
+        }
+        let purpose =
+            Purpose::Session { role: self.role, tls_key: self.own_key, exporter: self.exporter };
+        prover.ok_or(Error::CannotAttest)?.prove(&purpose).await.map(Some)
+    }
+
+    fn appraise(
+        &self,
+        expected: Option<&Expected<'_>>,
+        message: &Message,
+    ) -> Result<Option<Verified>, Error> {
+        let Some(expected) = expected else {
+            return Ok(None);
+        };
+        let role = match self.role {
+            Role::Client => Role::Server,
+            Role::Server => Role::Client,
+        };
+        let purpose =
+            Purpose::Session { role, tls_key: self.peer_key.id(), exporter: self.exporter };
+        let attestation = message.attestation.as_ref().ok_or(Error::NoEvidence)?;
+        Ok(Some(attestation.verify(expected, &purpose)?))
+    }
+
+    async fn send(
+        &mut self,
+        wants_evidence: bool,
+        attestation: Option<Attestation>,
+    ) -> Result<(), Error> {
+        let message = Message { version: PROTOCOL_VERSION, wants_evidence, attestation };
+        let json = serde_json::to_vec(&message).expect("a message has no maps");
+        let frame = [&(json.len() as u32).to_be_bytes(), json.as_slice()].concat();
+        self.stream.write_all(&frame).await.map_err(Error::Exchange)?;
+        self.stream.flush().await.map_err(Error::Exchange)
+    }
+
+    async fn receive(&mut self, with_evidence: bool) -> Result<Message, Error> {
+        let len = self.stream.read_u32().await.map_err(Error::Exchange)?;
+        if len > if with_evidence { MAX_EVIDENCE_LEN } else { MAX_QUESTION_LEN } {
+            return Err(Error::Malformed);
+        }
+        let mut json = vec![0; len as usize];
+        self.stream.read_exact(&mut json).await.map_err(Error::Exchange)?;
+        let message: Message = serde_json::from_slice(&json).map_err(|_| Error::Malformed)?;
+        if message.version != PROTOCOL_VERSION {
+            // Lets a later client say which of the two needs an upgrade.
+            let _ = self.send(false, None).await;
+            return Err(Error::Version { ours: PROTOCOL_VERSION, theirs: message.version });
+        }
+        Ok(message)
+    }
+}
+
+impl<S, Peer> Session<S, Peer> {
+    /// What is known about the peer.
+    pub fn peer(&self) -> &Peer {
+        &self.peer
+    }
+
+    /// The key that the peer holds.
+    pub fn peer_key(&self) -> &PeerKey {
+        &self.peer_key
+    }
+}
+
+impl<S: AsyncRead + AsyncWrite + Unpin, Peer: Unpin> AsyncRead for Session<S, Peer> {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buf: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_read(cx, buf)
+    }
+}
+
+impl<S: AsyncRead + AsyncWrite + Unpin, Peer: Unpin> AsyncWrite for Session<S, Peer> {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buf: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.stream).poll_write(cx, buf)
+    }
+
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        bufs: &[io::IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.stream).poll_write_vectored(cx, bufs)
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        self.stream.is_write_vectored()
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_flush(cx)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_shutdown(cx)
+    }
+}

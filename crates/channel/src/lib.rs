@@ -1,0 +1,21 @@
+//! Attested TLS: an ordinary TLS 1.3 handshake, and then evidence that is bound to it.
+//!
+//! A handshake yields an [`Unverified`] connection, which cannot be read or written. It becomes a
+//! [`Session`] only through the exchange of evidence, and the session's type says what is known
+//! about the peer.
+
+#![forbid(unsafe_code)]
+
+mod error;
+mod exchange;
+mod identity;
+mod prover;
+mod roster;
+mod tls;
+
+pub use error::Error;
+pub use exchange::{KeyOnly, Session, Unverified};
+pub use identity::{Identity, KeyError, NewKey, PeerKey};
+pub use prover::Prover;
+pub use roster::Roster;
+pub use tls::{Acceptor, Connector};

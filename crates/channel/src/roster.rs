@@ -1,0 +1,59 @@
+//! Finds the principal behind a TLS key.
+
+use std::{collections::HashMap, time::Duration};
+
+use cloister_attest::Timestamp;
+use cloister_policy::{Digest, Name, Policy, Principal};
+use rustls::pki_types::{TrustAnchor, UnixTime};
+use webpki::{EndEntityCert, KeyUsage};
+
+use crate::{PeerKey, tls::PROVIDER};
+
+/// The principals of a policy, by their credentials.
+#[derive(Debug)]
+pub struct Roster {
+    keys: HashMap<Digest, Name>,
+    fleets: Vec<(Name, TrustAnchor<'static>)>,
+}
+
+impl Roster {
+    /// Indexes `[principals]`.
+    pub fn of(policy: &Policy) -> Self {
+        let mut roster = Self { keys: HashMap::new(), fleets: Vec::new() };
+        for (name, principal) in &policy.principals {
+            match principal {
+                Principal::Key(id) => drop(roster.keys.insert(*id, name.clone())),
+                Principal::Ca(authority) => {
+                    let anchor = webpki::anchor_from_trusted_cert(&authority.0);
+                    roster.fleets.extend(anchor.map(|anchor| (name.clone(), anchor.to_owned())));
+                }
+            }
+        }
+        roster
+    }
+
+    /// The principal that has this very key, or else the one fleet whose CA certifies it at `now`.
+    pub fn identify(&self, peer: &PeerKey, now: Timestamp) -> Option<&Name> {
+        if let Some(name) = self.keys.get(&peer.id()) {
+            return Some(name);
+        }
+        let (leaf, intermediates) = peer.chain.split_first()?;
+        let leaf = EndEntityCert::try_from(leaf).ok()?;
+        let mut fleets = self.fleets.iter().filter(|(_, anchor)| {
+            leaf.verify_for_usage(
+                PROVIDER.signature_verification_algorithms.all,
+                std::slice::from_ref(anchor),
+                intermediates,
+                UnixTime::since_unix_epoch(Duration::from_secs(now.unix())),
+                KeyUsage::client_auth(),
+                None,
+                None,
+            )
+            .is_ok()
+        });
+        match (fleets.next(), fleets.next()) {
+            (Some((name, _)), None) => Some(name),
+            _ => None,
+        }
+    }
+}

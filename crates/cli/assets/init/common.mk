@@ -1,0 +1,9 @@
+CLOISTER ?= cloister
+
+.PHONY: pin rehearse
+
+pin: average.wasm
+	$(CLOISTER) policy pin average average.wasm
+
+rehearse: pin
+	$(CLOISTER) rehearse

@@ -1,0 +1,314 @@
+//! A principal's commands. Each attests the isolate first.
+
+use std::{
+    fmt::Write as _,
+    io::{self, IsTerminal, Write},
+    path::{Path, PathBuf},
+};
+
+use cloister_client::{Client, Error, Ledger, Upload};
+use cloister_policy::{GuestPath, Name, Platform};
+use cloister_wire::{Ending, InputState, ProgramState, Refusal, Run};
+use indicatif::HumanBytes;
+use serde_json::json;
+
+use crate::{
+    args::Common,
+    failure::Failure,
+    files::{self, Audience},
+    output,
+};
+
+/// The most that is shown on a terminal, for which it has to be held whole and escaped.
+const MAX_SHOWN: u64 = 16 << 20;
+
+#[derive(clap::Args)]
+pub(crate) struct Put {
+    /// A file, a directory, or - for standard input
+    local: PathBuf,
+    /// Where it goes: an input of yours, or /programs/NAME
+    remote: GuestPath,
+    /// Give an input to this instance although another has had it
+    #[arg(long)]
+    again: bool,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Get {
+    /// A file, or a directory, of which you get what you may read
+    remote: GuestPath,
+    /// Where to save it [default: standard output]
+    local: Option<PathBuf>,
+    /// Let the files of a directory replace different files of the same name
+    #[arg(long)]
+    force: bool,
+    #[command(flatten)]
+    round: Round,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Ls {
+    /// A file or a directory
+    #[arg(default_value = "/")]
+    remote: GuestPath,
+    #[command(flatten)]
+    round: Round,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Exec {
+    /// The program's name in the policy
+    program: Name,
+    /// Save the receipt, and your salts for it as FILE.salts
+    #[arg(long, value_name = "FILE")]
+    receipt: Option<PathBuf>,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Receipt {
+    /// The program's name in the policy
+    program: Name,
+    /// Where to save it; your salts go to FILE.salts
+    file: PathBuf,
+    #[command(flatten)]
+    round: Round,
+}
+
+#[derive(clap::Args)]
+struct Round {
+    /// The round [default: the latest that has an answer]
+    #[arg(long = "round", value_name = "N")]
+    number: Option<u32>,
+}
+
+pub(super) fn put(args: &Put, common: &Common) -> Result<(), Failure> {
+    let ledger = Ledger::of_this_user()?.allow_again(args.again);
+    let mut client = connect(common)?;
+    let remote = client.destination(&args.remote);
+    let upload = match args.local == Path::new("-") {
+        true => Upload::stream("standard input".as_ref(), io::stdin(), None, remote)?,
+        false => Upload::open(&args.local, remote)?,
+    };
+    let remote = upload.remote().clone();
+    let stored =
+        output::with_progress(upload.size(), |progress| client.put(upload, &ledger, progress));
+    let stored = stored.map_err(|error| match error {
+        Error::Refused(Refusal::Denied { .. }) => {
+            Failure::from(error).help(what_may_be_put(&client))
+        }
+        other => other.into(),
+    })?;
+
+    let files = stored.opening.entries.iter().filter(|entry| !entry.path.is_directory());
+    let (count, bytes) = (files.clone().count(), files.map(|entry| entry.size).sum::<u64>());
+    let json = json!({"path": remote, "round": stored.round, "files": count, "bytes": bytes, "commitment": stored.opening.commitment()});
+    let count = if remote.is_directory() { format!("{count} files, ") } else { String::new() };
+    let round = in_round(&client, stored.round);
+    output::report(
+        common,
+        &json,
+        format_args!("put {remote} ({count}{}){round}", HumanBytes(bytes)),
+    )
+}
+
+pub(super) fn get(args: &Get, common: &Common) -> Result<(), Failure> {
+    let mut client = connect(common)?;
+    let has_rounds = client.policy().rounds.get() > 1;
+    let download = client.get(&args.remote, args.round.number)?;
+    let (size, round, failed) = (download.size(), download.round, download.failed.clone());
+    if let Some(program) = &failed {
+        output::note(format_args!("warning: {program} did not succeed, so this may be incomplete"));
+    }
+    if let Some(round) = round.filter(|_| has_rounds) {
+        output::note(format_args!("from round {round}"));
+    }
+
+    match args.local.as_deref().filter(|local| *local != Path::new("-")) {
+        Some(local) => {
+            let saved =
+                output::with_progress(size, |progress| download.save(local, args.force, progress))?;
+            match common.json {
+                true => output::print_json(
+                    &json!({"path": args.remote, "saved": saved, "round": round, "failed": failed}),
+                ),
+                false => Ok(()),
+            }
+        }
+        None if io::stdout().is_terminal() => {
+            if size.is_none_or(|size| size > MAX_SHOWN) {
+                return Err(Failure::usage("that is too much for a terminal")
+                    .help("give LOCAL, or redirect the output"));
+            }
+            let mut content = Vec::new();
+            output::with_progress(size, |progress| download.write_to(&mut content, progress))?;
+            output::print(String::from_utf8_lossy(&content))
+        }
+        None => Ok(output::with_progress(size, |progress| {
+            download.write_to(&mut raw_stdout()?, progress).map_err(Failure::from)
+        })?),
+    }
+}
+
+pub(super) fn ls(args: &Ls, common: &Common) -> Result<(), Failure> {
+    let listing = connect(common)?.list(&args.remote, args.round.number)?;
+    let mut text = String::new();
+    for entry in &listing.entries {
+        let size = if entry.path.is_directory() { "-".into() } else { entry.size.to_string() };
+        let _ = writeln!(text, "{size:>12}  {}", entry.path);
+    }
+    output::report(common, &listing, text)
+}
+
+pub(super) fn status(common: &Common) -> Result<(), Failure> {
+    let mut client = connect(common)?;
+    let status = client.status()?;
+    let (policy, isolate) = (client.policy(), client.isolate());
+    let (instance, platform) = (isolate.subject().instance_key, isolate.claims().platform);
+
+    let mut text = format!(
+        "policy    {}\ninstance  {instance} on {platform}\nyou       {}\nround     {} of {}\n",
+        policy.digest(),
+        status.principal,
+        status.round,
+        policy.rounds
+    );
+    for input in &status.inputs {
+        let state = if input.state == InputState::Present { "is in" } else { "is missing" };
+        let _ = writeln!(text, "input     {} from {} {state}", input.path, input.writer);
+    }
+    for program in &status.programs {
+        let state = match program.state {
+            ProgramState::Missing => {
+                &format!("is missing, from {}", policy.programs[&program.name].provider)
+            }
+            ProgramState::Waiting => "is waiting for its inputs",
+            ProgramState::Ready => "is ready",
+            ProgramState::Running => "is running",
+            ProgramState::Ended => "has run",
+        };
+        let outcome = program.outcome.as_ref().map(|outcome| format!("; it {}", outcome.ending));
+        let _ = writeln!(text, "program   {} {state}{}", program.name, outcome.unwrap_or_default());
+    }
+    let json = json!({
+        "policy": policy.digest(), "instance": instance, "platform": platform, "principal": status.principal,
+        "round": status.round, "rounds": policy.rounds, "inputs": status.inputs, "programs": status.programs,
+    });
+    output::report(common, &json, text)
+}
+
+pub(super) fn exec(args: &Exec, common: &Common) -> Result<(), Failure> {
+    args.receipt.as_deref().map(files::check_writable).transpose()?;
+    let mut client = connect(common)?;
+    let run = client.exec(&args.program)?;
+    args.receipt.as_deref().map(|path| save(&run, path)).transpose()?;
+
+    let (program, statement) = (&args.program, &run.receipt.statement);
+    let outcome = run.salts.outcome.as_ref().map(|opening| &opening.outcome);
+    let round = in_round(&client, statement.round);
+    let text = match outcome {
+        Some(it) if it.ending.is_success() => {
+            format!(
+                "{program} {}{round} ({} ms, {} of memory)",
+                it.ending,
+                it.milliseconds,
+                HumanBytes(it.memory)
+            )
+        }
+        Some(_) => String::new(),
+        None => format!(
+            "{program} has run{round}; only those who may read all of its outputs learn how it ended"
+        ),
+    };
+    output::report(
+        common,
+        &json!({"program": program, "round": statement.round, "run": statement.run, "outcome": outcome}),
+        text,
+    )?;
+    outcome.map_or(Ok(()), |outcome| require_success(program, &outcome.ending))
+}
+
+pub(super) fn receipt(args: &Receipt, common: &Common) -> Result<(), Failure> {
+    let run = connect(common)?.run(&args.program, args.round.number)?;
+    save(&run, &args.file)?;
+    match common.json {
+        true => output::print_json(&json!({"receipt": args.file, "salts": salts_path(&args.file)})),
+        false => Ok(()),
+    }
+}
+
+pub(super) fn require_success(program: &Name, ending: &Ending) -> Result<(), Failure> {
+    let help = match ending {
+        Ending::Exit(0) => return Ok(()),
+        Ending::MemoryLimit(_) => "a policy can raise `memory` under [limits]",
+        Ending::FileLimit(_) => "a policy can raise `files` under [limits]",
+        Ending::TimeLimit(_) => "a policy can raise `time` under [limits]",
+        _ => {
+            "read its `stderr` file if the policy gives it one; `cloister rehearse` always shows it"
+        }
+    };
+    Err(Failure::other(format_args!("{program} {ending}")).help(help))
+}
+
+pub(super) fn salts_path(receipt: &Path) -> PathBuf {
+    receipt.with_added_extension("salts")
+}
+
+pub(super) fn warn_if_unprotected(platform: Platform) {
+    if platform == Platform::InsecureDev {
+        output::note(
+            "warning: the platform is insecure_dev, so nothing protects the data from the host",
+        );
+    }
+}
+
+fn connect(common: &Common) -> Result<Client, Failure> {
+    let policy = files::policy(&common.policy)?;
+    let identity = files::identity(common, &policy)?;
+    let missing = || {
+        Failure::usage("no isolate was given")
+            .help("pass --isolate HOST:PORT, or set CLOISTER_ISOLATE")
+    };
+    let client =
+        Client::connect(common.isolate.as_deref().ok_or_else(missing)?.trim(), policy, &identity)?;
+    warn_if_unprotected(client.isolate().claims().platform);
+    Ok(client)
+}
+
+/// The salts stay apart, so that the receipt can be shown to anyone.
+fn save(run: &Run, path: &Path) -> Result<(), Failure> {
+    let receipt = serde_json::to_string_pretty(&run.receipt).map_err(Failure::other)?;
+    files::replace(path, &(receipt + "\n"), Audience::Anyone)?;
+    if path.is_file() {
+        let salts = serde_json::to_string(&run.salts).map_err(Failure::other)?;
+        files::replace(&salts_path(path), &(salts + "\n"), Audience::OwnerAlone)?;
+    }
+    Ok(())
+}
+
+fn what_may_be_put(client: &Client) -> String {
+    let (policy, me) = (client.policy(), client.principal());
+    let inputs = policy.inputs().iter().filter(|(_, input)| Some(&input.writer) == me);
+    let programs = policy.programs.iter().filter(|(_, program)| Some(&program.provider) == me);
+    let paths = inputs
+        .map(|(path, _)| path.clone())
+        .chain(programs.map(|(name, _)| GuestPath::of_program(name)));
+    match paths.map(|path| path.to_string()).collect::<Vec<_>>() {
+        none if none.is_empty() => "the policy gives you nothing to put".into(),
+        paths => format!("you may put {}", paths.join(", ")),
+    }
+}
+
+fn in_round(client: &Client, round: u32) -> String {
+    if client.policy().rounds.get() > 1 { format!(" in round {round}") } else { String::new() }
+}
+
+/// Standard output without its search for line ends.
+#[cfg(unix)]
+fn raw_stdout() -> io::Result<impl Write> {
+    Ok(std::fs::File::from(std::os::fd::AsFd::as_fd(&io::stdout()).try_clone_to_owned()?))
+}
+
+#[cfg(not(unix))]
+fn raw_stdout() -> io::Result<impl Write> {
+    Ok(io::stdout())
+}

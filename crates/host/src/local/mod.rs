@@ -1,0 +1,131 @@
+//! `cloister run`: one party's program on its own machine, in the sandbox that an isolate uses.
+
+mod cache;
+mod directory;
+mod draft;
+mod scratch;
+
+use std::{
+    io::{self, IsTerminal},
+    path::PathBuf,
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
+
+use cloister_fs::{Clock, Dir, Quota, Tree};
+use cloister_policy::{Bytes, Printable, RandomAccess};
+use cloister_wasm::{CompileError, Compiler, Guest, Options, Stream};
+use cloister_wire::Outcome;
+pub use draft::{Draft, Trace};
+
+use self::cache::Cache;
+
+/// What a local run is given.
+#[derive(Debug)]
+pub struct Invocation {
+    /// The arguments, the program's name first.
+    pub args: Vec<String>,
+    /// The environment variables.
+    pub env: Vec<(String, String)>,
+    /// The directories that it may use.
+    pub mounts: Vec<Mount>,
+    /// How it is compiled.
+    pub options: Options,
+    /// Its memory limit.
+    pub memory: Bytes,
+    /// The limit on its files in memory.
+    pub files: Bytes,
+    /// Whether compiled code is kept for the next run.
+    pub cache: bool,
+}
+
+/// A directory, under the name that the program knows it by.
+#[derive(Clone, Debug)]
+pub struct Mount {
+    /// That name.
+    pub guest: String,
+    /// What is behind it.
+    pub backing: Backing,
+}
+
+/// What is behind a [`Mount`].
+#[derive(Clone, Debug)]
+pub enum Backing {
+    /// A directory of this machine.
+    Host(PathBuf),
+    /// Memory, which starts empty or as a copy of a directory and is dropped at the end.
+    Memory(Option<PathBuf>),
+}
+
+/// Why a program could not be started.
+#[derive(Debug, thiserror::Error)]
+#[allow(missing_docs, reason = "the messages say it")]
+pub enum Error {
+    #[error("the program cannot be run: {}", Printable(&.0.to_string()))]
+    Program(#[from] CompileError),
+
+    #[error("{} cannot be given to the program: {source}", Printable(&path.to_string_lossy()))]
+    Directory { path: PathBuf, source: cloister_fs::Error },
+
+    #[error("the program cannot be started: {0}")]
+    Start(#[from] io::Error),
+}
+
+/// Runs `wasm` on this process's standard streams. `trace` is told what it touches.
+pub fn run(
+    wasm: &[u8],
+    invocation: &Invocation,
+    trace: Option<&Arc<Trace>>,
+) -> Result<Outcome, Error> {
+    let since_epoch = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+    let clock = Arc::new(Clock::new(since_epoch, Duration::from_nanos(1)));
+    // Opened even when it is not used, so that a guest cannot plant code in it for a later run.
+    let cache = Cache::open();
+    let guarded = Arc::new(cache.as_ref().map(Cache::guard).unwrap_or_default());
+    let quota = Quota::new(invocation.files.0);
+
+    let mut directories = Vec::new();
+    for (grant, Mount { guest, backing }) in (1..).zip(&invocation.mounts) {
+        let watcher = trace.map(|trace| trace.watch(guest));
+        let (path, dir) = match backing {
+            Backing::Host(path) => {
+                (Some(path), directory::open(path, guarded.clone(), watcher).and_then(Dir::new))
+            }
+            Backing::Memory(source) => {
+                if let Some(watcher) = watcher {
+                    watcher.scratch(source.is_some());
+                }
+                let tree = Tree::new(grant << 32, quota.clone(), clock.clone());
+                (source.as_ref(), scratch::create(&tree, source.as_deref(), &guarded))
+            }
+        };
+        let failed = |source| Error::Directory {
+            path: path.cloned().unwrap_or_else(|| guest.into()),
+            source,
+        };
+        directories.push((guest.clone(), dir.map_err(failed)?));
+    }
+
+    let compiler = Compiler::new(invocation.options)?;
+    let program = match cache.filter(|_| invocation.cache) {
+        Some(cache) => cache.program(&compiler, wasm)?,
+        None => compiler.compile(wasm)?,
+    };
+    let stdin: Box<dyn io::Read + Send> = match trace {
+        Some(trace) => Box::new(trace.watch_stdin(io::stdin())),
+        None => Box::new(io::stdin()),
+    };
+    Ok(program.run(Guest {
+        args: invocation.args.clone(),
+        env: invocation.env.clone(),
+        streams: [
+            Stream::Input { source: stdin, terminal: io::stdin().is_terminal() },
+            Stream::Output { sink: Box::new(io::stdout()), terminal: io::stdout().is_terminal() },
+            Stream::Output { sink: Box::new(io::stderr()), terminal: io::stderr().is_terminal() },
+        ],
+        directories,
+        clock,
+        random: RandomAccess::Allow,
+        memory: invocation.memory,
+    })?)
+}

@@ -1,0 +1,62 @@
+//! The trusted runtime.
+//!
+//! This crate and those that it depends on are the trusted code base. An [`Isolate`] starts without
+//! a policy, takes exactly one, and reaches the outside only through its [`Host`].
+
+#![forbid(unsafe_code)]
+
+mod admission;
+mod api;
+mod bundle;
+mod clock;
+mod computation;
+mod download;
+mod instance;
+mod process;
+mod publish;
+mod run;
+mod server;
+mod stall;
+mod upload;
+
+use std::{convert::Infallible, io, sync::Arc, time::SystemTime};
+
+use cloister_platform::Attester;
+use cloister_policy::Policy;
+pub use process::main;
+use tokio::io::{AsyncRead, AsyncWrite};
+
+use crate::instance::Instance;
+
+/// The untrusted world outside. A child process and a virtual machine differ only here.
+pub trait Host: Send + Sync + 'static {
+    /// A byte stream that the host can read, change or cut.
+    type Connection: AsyncRead + AsyncWrite + Send + Unpin + 'static;
+
+    /// Waits for the next connection.
+    fn accept(&self) -> impl Future<Output = io::Result<Self::Connection>> + Send;
+
+    /// What the host says the time is.
+    fn time(&self) -> SystemTime;
+}
+
+/// An isolate that has no policy yet.
+pub struct Isolate<H> {
+    host: Arc<H>,
+    attester: Box<dyn Attester>,
+}
+
+impl<H: Host> Isolate<H> {
+    /// An isolate whose evidence comes from `attester`.
+    pub fn new(host: H, attester: Box<dyn Attester>) -> Self {
+        Self { host: Arc::new(host), attester }
+    }
+
+    /// Makes the instance's keys and binds them to `policy`. The future serves for ever.
+    pub fn enforce(self, policy: Policy) -> io::Result<impl Future<Output = Infallible>> {
+        let host = self.host.clone();
+        let instance =
+            Instance::new(policy, self.attester, clock::Clock::new(move || host.time()))?;
+        Ok(server::serve(self.host, Arc::new(instance)))
+    }
+}

@@ -1,0 +1,265 @@
+//! Who can learn what, found by following each input through the programs that read it.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+};
+
+use serde::Serialize;
+
+use crate::{
+    ClockAccess, Digest, Engine, GuestPath, Input, Limits, Name, Platform, Policy, Printable,
+    RandomAccess, Runs,
+};
+
+/// What a policy means for those who sign up to it. `Display` says it in plain words.
+#[derive(Debug, Serialize)]
+pub struct Explanation {
+    name: String,
+    digest: Digest,
+    platforms: Vec<Platform>,
+    rounds: u32,
+    inputs: Vec<InputFlow>,
+    programs: Vec<ProgramSummary>,
+    warnings: Vec<String>,
+    #[serde(skip)]
+    limits: Limits,
+}
+
+#[derive(Debug, Serialize)]
+struct InputFlow {
+    path: GuestPath,
+    writer: Name,
+    /// Who may get the input itself.
+    readers: BTreeSet<Name>,
+    /// The programs that read it, or read what was made from it.
+    programs: BTreeSet<Name>,
+    /// The outputs of those programs that some principal may get.
+    reaches: BTreeMap<GuestPath, BTreeSet<Name>>,
+    /// Everyone who can learn from it, either way.
+    learners: BTreeSet<Name>,
+    /// Those who provide one of the programs and do not show it to the writer.
+    trusted_providers: BTreeSet<Name>,
+}
+
+#[derive(Debug, Serialize)]
+struct ProgramSummary {
+    name: Name,
+    provider: Name,
+    readers: BTreeSet<Name>,
+    started_by: BTreeSet<Name>,
+    runs: Runs,
+    after: Vec<Name>,
+    sees_outcome: BTreeSet<Name>,
+    restrictions: Vec<String>,
+}
+
+impl Explanation {
+    /// Follows the data through `policy`.
+    pub fn of(policy: &Policy) -> Self {
+        let inputs: Vec<_> = policy
+            .inputs()
+            .iter()
+            .map(|(path, input)| InputFlow::of(policy, path, input))
+            .collect();
+        Self {
+            name: policy.name.clone(),
+            digest: policy.digest(),
+            platforms: policy.trust.platforms().collect(),
+            rounds: policy.rounds.get(),
+            programs: policy
+                .run_order()
+                .into_iter()
+                .map(|name| ProgramSummary::of(policy, name))
+                .collect(),
+            warnings: warnings(policy, &inputs),
+            inputs,
+            limits: policy.limits.clone(),
+        }
+    }
+
+    /// Each input, with each other principal who can learn from it.
+    pub(crate) fn exposures(&self) -> BTreeSet<(&GuestPath, &Name)> {
+        let others = self.inputs.iter().flat_map(|input| {
+            let learners = input.learners.iter().filter(|learner| **learner != input.writer);
+            learners.map(|learner| (&input.path, learner))
+        });
+        others.collect()
+    }
+}
+
+impl InputFlow {
+    fn of(policy: &Policy, path: &GuestPath, input: &Input) -> Self {
+        let mut programs = BTreeSet::new();
+        let mut reaches = BTreeMap::new();
+        let mut pending: Vec<_> = input.consumers.iter().collect();
+        while let Some(program) = pending.pop() {
+            if programs.insert(program.clone()) {
+                for (part, output) in policy.outputs_of(program) {
+                    pending.extend(&output.consumers);
+                    if !output.readers.is_empty() {
+                        reaches.insert(part.clone(), output.readers.clone());
+                    }
+                }
+            }
+        }
+        let trusted_providers = programs
+            .iter()
+            .map(|name| &policy.programs[name])
+            .filter(|program| {
+                program.provider != input.writer && !program.readers.contains(&input.writer)
+            })
+            .map(|program| program.provider.clone())
+            .collect();
+        Self {
+            path: path.clone(),
+            writer: input.writer.clone(),
+            readers: input.readers.clone(),
+            learners: reaches.values().flatten().chain(&input.readers).cloned().collect(),
+            programs,
+            reaches,
+            trusted_providers,
+        }
+    }
+}
+
+impl ProgramSummary {
+    fn of(policy: &Policy, name: &Name) -> Self {
+        let program = &policy.programs[name];
+        let restrictions = [
+            match program.clock {
+                ClockAccess::Precise => None,
+                ClockAccess::Coarse(step) => Some(format!("Its clocks move in steps of {step}.")),
+                ClockAccess::Deny => Some("It has no clock.".into()),
+            },
+            (program.random == RandomAccess::Deny).then(|| "It has no random numbers.".into()),
+            (program.engine == Engine::Interpreter).then(|| "It is interpreted.".into()),
+        ];
+        let principals = policy.principals.keys();
+        Self {
+            name: name.clone(),
+            provider: program.provider.clone(),
+            readers: program.readers.clone(),
+            started_by: program.started_by.clone(),
+            runs: program.runs,
+            after: policy.upstream_of(name).cloned().collect(),
+            sees_outcome: principals
+                .filter(|who| policy.may_see_outcome(who, name))
+                .cloned()
+                .collect(),
+            restrictions: restrictions.into_iter().flatten().collect(),
+        }
+    }
+}
+
+fn warnings(policy: &Policy, flows: &[InputFlow]) -> Vec<String> {
+    let mut warnings = Vec::new();
+    if policy.trust.names(Platform::InsecureDev) {
+        warnings
+            .push("The platform is insecure_dev: the host can read and change everything.".into());
+    }
+    let providers: BTreeSet<_> = flows.iter().flat_map(|flow| &flow.trusted_providers).collect();
+    for provider in providers {
+        warnings.push(format!(
+            "{provider} provides a program that some who feed it cannot read. They trust {provider} \
+             not to copy their inputs into its outputs, or to signal them to the host through how \
+             long it runs."
+        ));
+    }
+    for (name, program) in &policy.programs {
+        if program.runs == Runs::Many {
+            let replaceable =
+                policy.inputs_of(name).filter(|(_, input)| policy.is_replaceable(input));
+            let writers: BTreeSet<_> = replaceable.map(|(_, input)| &input.writer).collect();
+            warnings.push(format!(
+                "{name} runs any number of times, and {} can replace an input between runs. Comparing \
+                 the results of chosen inputs can reveal the other inputs, and the program, in full.",
+                Name::list(writers)
+            ));
+        }
+        if policy.outputs_of(name).next().is_none() {
+            warnings.push(format!("Nobody may read anything that {name} writes."));
+        }
+        for other in policy.programs.keys().filter(|other| *other > name) {
+            let shared = policy.outputs_of(name).find_map(|(ours, _)| {
+                policy.outputs_of(other).find_map(|(theirs, _)| ours.intersection(theirs))
+            });
+            if let Some(shared) = shared {
+                warnings.push(format!(
+                    "{name} and {other} both write {shared}. Where they use the same file name, the \
+                     later run replaces the file."
+                ));
+            }
+        }
+    }
+    if policy.rounds.get() > 1 {
+        warnings.push(format!(
+            "There are {} rounds. A party that varies its input can compare the results.",
+            policy.rounds
+        ));
+    }
+    warnings
+}
+
+impl fmt::Display for Explanation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let platforms: Vec<_> = self.platforms.iter().map(|platform| platform.name()).collect();
+        writeln!(f, "Policy {}, {}", Printable(&self.name), self.digest)?;
+        writeln!(f, "It runs on: {}", platforms.join(", "))?;
+        for input in &self.inputs {
+            write!(f, "\n{input}")?;
+        }
+        for program in &self.programs {
+            write!(f, "\n{program}")?;
+        }
+        let Limits { memory, files, time, .. } = &self.limits;
+        let time = time.map_or("no time limit".into(), |time| format!("{time} of time"));
+        writeln!(f, "\nA run has {memory} of memory, {files} of files and {time}.")?;
+        if !self.warnings.is_empty() {
+            writeln!(f, "\nBefore you agree:")?;
+        }
+        self.warnings.iter().try_for_each(|warning| writeln!(f, "  - {warning}"))
+    }
+}
+
+impl fmt::Display for InputFlow {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(f, "Input {}, put by {}", self.path, self.writer)?;
+        if !self.readers.is_empty() {
+            writeln!(f, "  {} may get it as it is.", Name::list(&self.readers))?;
+        }
+        match self.programs.is_empty() {
+            true => writeln!(f, "  No program reads it.")?,
+            false => writeln!(f, "  It goes into {}.", Name::list(&self.programs))?,
+        }
+        for (path, readers) in &self.reaches {
+            writeln!(f, "  That leads to {path}, which {} may get.", Name::list(readers))?;
+        }
+        writeln!(f, "  So {} can learn from it.", Name::list(&self.learners))
+    }
+}
+
+impl fmt::Display for ProgramSummary {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(f, "Program {}, provided by {}", self.name, self.provider)?;
+        match self.readers.is_empty() {
+            true => writeln!(f, "  Its code is secret.")?,
+            false => writeln!(f, "  {} may get its code.", Name::list(&self.readers))?,
+        }
+        let often = match self.runs {
+            Runs::Once => "It runs once",
+            Runs::Many => "It runs any number of times",
+        };
+        write!(
+            f,
+            "  {} may start it. {often}, when its inputs are in",
+            Name::list(&self.started_by)
+        )?;
+        match self.after.is_empty() {
+            true => writeln!(f, ".")?,
+            false => writeln!(f, " and after {}.", Name::list(&self.after))?,
+        }
+        writeln!(f, "  {} may see its exit code and errors.", Name::list(&self.sees_outcome))?;
+        self.restrictions.iter().try_for_each(|restriction| writeln!(f, "  {restriction}"))
+    }
+}

@@ -1,0 +1,22 @@
+//! What clients and isolates say to each other above attested TLS, and the receipts that outlive
+//! the conversation. `docs/protocol.md` and `docs/openapi.json` describe the same.
+
+#![forbid(unsafe_code)]
+
+pub mod archive;
+pub mod boot;
+
+mod commitment;
+mod message;
+mod receipt;
+mod refusal;
+mod route;
+
+pub use commitment::{Entry, Opening, OutcomeOpening, Salts};
+pub use message::{
+    Ending, FAILED_HEADER, InputState, InputStatus, Listed, Listing, Outcome, ProgramState,
+    ProgramStatus, ROUND_HEADER, Run, Status, Stored,
+};
+pub use receipt::{Commitment, InstanceSigner, Receipt, ReceiptError, Statement, VerifiedReceipt};
+pub use refusal::{Action, Missing, Refusal};
+pub use route::Route;
