@@ -4,7 +4,7 @@ use std::ops::ControlFlow;
 
 use crate::{
     Error, File, Kind, Mode, New, Node, Result,
-    walk::{self, Place, locate},
+    walk::{self, Follow, Place, locate},
 };
 
 /// An open directory.
@@ -57,7 +57,8 @@ impl Dir {
 
     /// The inode at `path`. `follow` says whether to follow a symbolic link at its end.
     pub fn find(&self, path: &str, follow: bool) -> Result<Node> {
-        locate(&self.0, path, follow || path.ends_with('/'))?.existing().cloned()
+        let follow = if follow || path.ends_with('/') { Follow::Always } else { Follow::Never };
+        locate(&self.0, path, follow)?.existing().cloned()
     }
 
     /// `openat`.
@@ -67,7 +68,12 @@ impl Dir {
         if create && options.directory {
             return Err(Error::Invalid);
         }
-        let follow = !exclusive && (!options.no_follow || path.ends_with('/'));
+        let follow = match create {
+            true if exclusive || options.no_follow => Follow::Never,
+            true => Follow::UnlessSlash,
+            false if options.no_follow && !path.ends_with('/') => Follow::Never,
+            false => Follow::Always,
+        };
         let place = locate(&self.0, path, follow)?;
         if create && place.trailing_slash && place.name.is_some() {
             return Err(Error::IsDirectory);
@@ -108,20 +114,20 @@ impl Dir {
 
     /// `mkdirat`.
     pub fn create_dir(&self, path: &str) -> Result<()> {
-        let place = locate(&self.0, path, false)?;
+        let place = locate(&self.0, path, Follow::Never)?;
         place.parent.create(place.vacant()?, New::Directory).map(drop)
     }
 
     /// `symlinkat`. The target must be relative.
     pub fn symlink(&self, target: &str, path: &str) -> Result<()> {
         walk::check(target)?;
-        let place = locate(&self.0, path, false)?;
+        let place = locate(&self.0, path, Follow::Never)?;
         place.parent.create(vacant_for_a_file(&place)?, New::Symlink(target)).map(drop)
     }
 
     /// `linkat`: gives `node` the name `path`.
     pub fn link(&self, node: Node, path: &str) -> Result<()> {
-        let place = locate(&self.0, path, false)?;
+        let place = locate(&self.0, path, Follow::Never)?;
         let name = vacant_for_a_file(&place)?;
         match node.kind() {
             _ if node.grant() != place.parent.grant() => Err(Error::CrossGrant),
@@ -132,7 +138,7 @@ impl Dir {
 
     /// `unlinkat`.
     pub fn remove_file(&self, path: &str) -> Result<()> {
-        let place = locate(&self.0, path, false)?;
+        let place = locate(&self.0, path, Follow::Never)?;
         match (place.existing()?.kind(), &place.name) {
             (Kind::Directory, _) | (_, None) => Err(Error::IsDirectory),
             (_, Some(name)) => place.parent.remove(name),
@@ -141,7 +147,7 @@ impl Dir {
 
     /// `unlinkat` with `AT_REMOVEDIR`.
     pub fn remove_dir(&self, path: &str) -> Result<()> {
-        let place = locate(&self.0, path, false)?;
+        let place = locate(&self.0, path, Follow::Never)?;
         match (place.existing()?.kind(), &place.name) {
             (_, None) => Err(Error::Invalid),
             (Kind::Directory, Some(name)) => place.parent.remove(name),
@@ -151,7 +157,8 @@ impl Dir {
 
     /// `renameat`.
     pub fn rename(&self, path: &str, to: &Dir, new_path: &str) -> Result<()> {
-        let (old, new) = (locate(&self.0, path, false)?, locate(&to.0, new_path, false)?);
+        let (old, new) =
+            (locate(&self.0, path, Follow::Never)?, locate(&to.0, new_path, Follow::Never)?);
         let (Some(name), Some(new_name)) = (&old.name, &new.name) else {
             return Err(Error::Invalid);
         };

@@ -18,14 +18,22 @@ pub(crate) struct Place<'p> {
     pub(crate) trailing_slash: bool,
 }
 
+/// Whether a symbolic link at the very end of a path is followed.
+#[derive(Clone, Copy)]
+pub(crate) enum Follow {
+    Never,
+    Always,
+    /// For making a file, which a trailing slash rules out wherever it leads.
+    UnlessSlash,
+}
+
 struct Walk<'a> {
     start: &'a Node,
     entered: Vec<Node>,
     links: u32,
 }
 
-/// `follow` says whether a symbolic link at the very end is followed too.
-pub(crate) fn locate<'p>(start: &Node, path: &'p str, follow: bool) -> Result<Place<'p>> {
+pub(crate) fn locate<'p>(start: &Node, path: &'p str, follow: Follow) -> Result<Place<'p>> {
     Walk { start, entered: Vec::new(), links: 0 }.locate(path, follow, false)
 }
 
@@ -46,7 +54,7 @@ impl Place<'_> {
 }
 
 impl Walk<'_> {
-    fn locate<'p>(&mut self, path: &'p str, follow: bool, in_link: bool) -> Result<Place<'p>> {
+    fn locate<'p>(&mut self, path: &'p str, follow: Follow, in_link: bool) -> Result<Place<'p>> {
         check(path)?;
         let trailing_slash = path.ends_with('/');
         let path = path.trim_end_matches('/');
@@ -63,11 +71,16 @@ impl Walk<'_> {
             });
         }
 
+        let follows = match follow {
+            Follow::Never => false,
+            Follow::Always => true,
+            Follow::UnlessSlash => !trailing_slash,
+        };
         let node = match self.lookup(name, in_link) {
-            Ok(link) if follow && link.kind() == Kind::Symlink => {
+            Ok(link) if follows && link.kind() == Kind::Symlink => {
                 let target = self.read_link(&link)?;
                 let Place { parent, name, node, trailing_slash: slash } =
-                    self.locate(&target, true, true)?;
+                    self.locate(&target, follow, true)?;
                 let name = name.map(|name| name.into_owned().into());
                 return Ok(Place { parent, name, node, trailing_slash: trailing_slash || slash });
             }
