@@ -9,10 +9,10 @@ use std::{
     time::{Duration, Instant},
 };
 
-use cloister_policy::{Engine as Strategy, Period};
+use cloister_policy::{Bytes, Engine as Strategy, Period};
 use cloister_wire::{Ending, Outcome};
 use wasmtime::{
-    Config, Engine, Inlining, InstancePre, Linker, Module, Store, Trap, UpdateDeadline,
+    Config, Engine, GcHeapOutOfMemory, InstancePre, Linker, Module, Store, Trap, UpdateDeadline,
     WasmBacktrace, WasmBacktraceDetails,
 };
 
@@ -36,8 +36,8 @@ pub struct Options {
     pub time_limit: Option<Period>,
     /// Whether a crash names the program's functions, which may be secret.
     pub backtraces: bool,
-    /// Whether to inline calls and use huge pages, which Wasmtime by default does not.
-    pub tuned: bool,
+    /// Whether its memory is kept in huge pages, which Wasmtime does not do.
+    pub huge_pages: bool,
 }
 
 /// Turns modules into programs.
@@ -70,7 +70,7 @@ pub enum CompileError {
 
 impl Default for Options {
     fn default() -> Self {
-        Self { strategy: Strategy::Compiler, time_limit: None, backtraces: true, tuned: true }
+        Self { strategy: Strategy::Compiler, time_limit: None, backtraces: true, huge_pages: true }
     }
 }
 
@@ -92,8 +92,7 @@ impl Compiler {
             .max_wasm_stack(WASM_STACK)
             .async_stack_size(WASM_STACK)
             .wasm_backtrace_details(WasmBacktraceDetails::Disable)
-            .epoch_interruption(options.time_limit.is_some())
-            .compiler_inlining(if options.tuned { Inlining::Yes } else { Inlining::No });
+            .epoch_interruption(options.time_limit.is_some());
         if options.strategy == Strategy::Interpreter {
             config.target("pulley64").map_err(engine_error)?;
         }
@@ -170,7 +169,8 @@ impl Program {
     }
 
     fn execute(&self, guest: Guest, deadline: Option<(Instant, Period)>) -> (Ending, u64) {
-        let limiter = Limiter::new(guest.memory);
+        let limit = guest.memory;
+        let limiter = Limiter::new(limit);
         let mut store =
             Store::new(self.linked.module().engine(), State::new(guest, limiter, deadline));
         store.limiter(|state| &mut state.limiter);
@@ -183,19 +183,22 @@ impl Program {
         }
         let result = self.linked.instantiate(&mut store).and_then(|instance| {
             if let Some(memory) =
-                instance.get_memory(&mut store, "memory").filter(|_| self.options.tuned)
+                instance.get_memory(&mut store, "memory").filter(|_| self.options.huge_pages)
             {
                 raw::prefer_huge_pages(memory, &store);
             }
             instance.get_typed_func::<(), ()>(&mut store, "_start")?.call(&mut store, ())
         });
-        let ending = result.map_or_else(|error| self.ending(&error), |()| Ending::Exit(0));
+        let ending = result.map_or_else(|error| self.ending(&error, limit), |()| Ending::Exit(0));
         (ending, store.data().limiter.used())
     }
 
-    fn ending(&self, error: &wasmtime::Error) -> Ending {
+    fn ending(&self, error: &wasmtime::Error, memory: Bytes) -> Ending {
         if let Some(stop) = error.downcast_ref::<Stop>() {
             return (*stop).into();
+        }
+        if error.is::<GcHeapOutOfMemory<()>>() {
+            return Ending::MemoryLimit(memory);
         }
         let mut text = match error.downcast_ref::<Trap>() {
             Some(trap) => trap.to_string(),
