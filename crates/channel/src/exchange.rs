@@ -12,7 +12,7 @@ use std::{
 use cloister_attest::{Attestation, Expected, PROTOCOL_VERSION, Purpose, Role, Verified};
 use cloister_policy::Digest;
 use serde::{Deserialize, Serialize};
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadBuf};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader, ReadBuf};
 use tokio_rustls::TlsStream;
 
 use crate::{Error, PeerKey, Prover};
@@ -32,7 +32,7 @@ const MAX_QUESTION_LEN: u32 = 1 << 10;
 /// }
 /// ```
 pub struct Unverified<S> {
-    stream: TlsStream<S>,
+    stream: TlsStream<BufReader<S>>,
     role: Role,
     own_key: Digest,
     peer_key: PeerKey,
@@ -41,7 +41,7 @@ pub struct Unverified<S> {
 
 /// A connection that carries application data to a `Peer`: [`Verified`] or [`KeyOnly`].
 pub struct Session<S, Peer> {
-    stream: TlsStream<S>,
+    stream: TlsStream<BufReader<S>>,
     peer_key: PeerKey,
     peer: Peer,
 }
@@ -76,7 +76,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Unverified<S> {
     }
 
     pub(crate) fn new(
-        stream: TlsStream<S>,
+        stream: TlsStream<BufReader<S>>,
         role: Role,
         own_key: Digest,
         exporter: [u8; 32],

@@ -1,6 +1,7 @@
 //! What a put sends, read a chunk at a time.
 
 use std::{
+    collections::VecDeque,
     fs::File,
     io::{self, Read},
     path::{Path, PathBuf},
@@ -25,6 +26,8 @@ pub struct Upload {
     reading: Option<Reading>,
     /// The records to come, if this is a directory whose end has not been sent.
     items: Option<std::vec::IntoIter<Item>>,
+    /// Chunks to fill again once they have been sent, since fresh memory costs a fault a page.
+    lent: VecDeque<Bytes>,
 }
 
 struct Reading {
@@ -48,6 +51,7 @@ impl Upload {
                 size,
                 reading: None,
                 items: Some(items.into_iter()),
+                lent: VecDeque::new(),
             });
         }
         let remote = match local.file_name().filter(|_| remote.is_directory()) {
@@ -77,7 +81,14 @@ impl Upload {
             return Err(Error::IsDirectory(remote));
         }
         let reading = Reading { path: name.into(), source: Box::new(source), left: size };
-        Ok(Self { local: name.into(), remote, size, reading: Some(reading), items: None })
+        Ok(Self {
+            local: name.into(),
+            remote,
+            size,
+            reading: Some(reading),
+            items: None,
+            lent: VecDeque::new(),
+        })
     }
 
     /// Where it comes from.
@@ -96,7 +107,9 @@ impl Upload {
     }
 
     pub(crate) fn next_chunk(&mut self) -> Result<Option<Bytes>, Error> {
-        let mut chunk = Vec::with_capacity(CHUNK);
+        let sent = self.lent.pop_front_if(|chunk| chunk.is_unique());
+        let mut chunk = sent.map_or_else(|| Vec::with_capacity(CHUNK), Vec::from);
+        chunk.clear();
         while chunk.len() < CHUNK {
             if let Some(reading) = &mut self.reading {
                 if !reading.fill(&mut chunk).map_err(Error::at(&reading.path))? {
@@ -118,7 +131,9 @@ impl Upload {
                 break;
             }
         }
-        Ok((!chunk.is_empty()).then(|| chunk.into()))
+        let chunk = Bytes::from(chunk);
+        self.lent.push_back(chunk.clone());
+        Ok(Some(chunk).filter(|chunk| !chunk.is_empty()))
     }
 }
 
