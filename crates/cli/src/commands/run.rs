@@ -38,7 +38,7 @@ pub(crate) struct Args {
     /// Limits: timeout=30s, max-memory-size=512MiB, max-tmp-size=8GiB
     #[arg(short = 'W', long = "wasm", value_name = "KEY=VALUE", value_delimiter = ',')]
     limits: Vec<String>,
-    /// Code generation: cache=n, tuned=n (no inlining or huge pages), interpreter=y
+    /// Code generation: cache=n, huge-pages=n, interpreter=y
     #[arg(short = 'C', long = "codegen", value_name = "KEY[=y|n]", value_delimiter = ',')]
     codegen: Vec<String>,
     /// WASI: inherit-env=y
@@ -136,7 +136,7 @@ fn invocation(args: &Args, program: &Path) -> Result<Invocation, Failure> {
                     | "function-references",
                 ) if on()? => {}
                 ("-C", "cache") => invocation.cache = on()?,
-                ("-C", "tuned") => invocation.options.tuned = on()?,
+                ("-C", "huge-pages") => invocation.options.huge_pages = on()?,
                 ("-C", "interpreter") => {
                     invocation.options.strategy =
                         if on()? { Engine::Interpreter } else { Engine::Compiler }
