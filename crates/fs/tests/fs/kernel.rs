@@ -170,6 +170,11 @@ impl Pair<'_> {
             Call::MakeDir(path) => done(ours.create_dir(path), fs::create_dir(at(path))),
             Call::RemoveDir(path) => done(ours.remove_dir(path), fs::remove_dir(at(path))),
             Call::Unlink(path) => done(ours.remove_file(path), fs::remove_file(at(path))),
+            // Several errors can apply here, and kernels differ in which they report.
+            Call::Rename(from, to) if from.ends_with('/') || to.ends_with('/') => {
+                done(ours.rename(from, ours, to), fs::rename(at(from), at(to)))
+                    .map(|answer| answer.map_err(|_| Errno::INVAL))
+            }
             Call::Rename(from, to) => {
                 done(ours.rename(from, ours, to), fs::rename(at(from), at(to)))
             }
