@@ -10,6 +10,8 @@ use crate::{Error, Ledger, local};
 /// A verified receipt, opened as far as one principal's salts reach.
 pub struct Audit<'a> {
     statement: &'a Statement,
+    /// A commitment covers a whole input, of which the program may see only a part.
+    reads: Vec<&'a GuestPath>,
     openings: BTreeMap<Digest, Arc<Opening>>,
     outcome: Option<&'a Outcome>,
 }
@@ -37,6 +39,7 @@ impl<'a> Audit<'a> {
             salts.outcome.as_ref().filter(|opening| opening.commitment() == statement.outcome);
         Self {
             statement,
+            reads: receipt.program().read_paths().collect(),
             openings: openings.map(|opening| (opening.commitment(), opening)).collect(),
             outcome: outcome.map(|opening| &opening.outcome),
         }
@@ -63,6 +66,9 @@ impl<'a> Audit<'a> {
             commitments.iter().filter_map(|it| Some((it, self.openings.get(&it.commitment)?)));
         let (opened, openings): (Vec<&Commitment>, Vec<_>) = opened.unzip();
         let entries = openings.iter().flat_map(|opening| &opening.entries);
+        let entries = entries.filter(|entry| {
+            side == Side::Output || self.reads.iter().any(|read| read.covers(&entry.path))
+        });
         let files: Files = entries
             .filter(|entry| !entry.path.is_directory())
             .map(|entry| (entry.path.clone(), entry.digest))
@@ -112,7 +118,7 @@ fn find_file(
         (None, Some(_), Some(_)) => {
             Err(format!("none of the files that the salts open has {digest}"))
         }
-        (None, None, _) => Err("the salts open no file there".into()),
+        (None, None, _) => Err("the salts open no file there that the program could see".into()),
     }
 }
 
@@ -131,6 +137,8 @@ fn compare(files: &Files, own: &Files, root: GuestPath) -> Result<GuestPath, Str
     match unmatched.first_key_value() {
         None if own.is_empty() && !files.is_empty() => Err("it is empty".into()),
         None => Ok(root),
-        Some((extra, _)) => Err(format!("the run had no .{extra} in {root}")),
+        Some((extra, _)) => Err(format!(
+            "the run had no .{extra} in {root}; if another program wrote that, check single files"
+        )),
     }
 }

@@ -118,6 +118,7 @@ impl Client {
         ledger: &Ledger,
         progress: &Progress<'_>,
     ) -> Result<Stored, Error> {
+        self.check_complete(&upload)?;
         self.refresh()?;
         let (mut sender, body) = Channel::new(1);
         let mut request =
@@ -172,6 +173,29 @@ impl Client {
             }
             other => other,
         }
+    }
+
+    /// There is one put and one run, and both would be wasted without a file that a program names.
+    fn check_complete(&self, upload: &Upload) -> Result<(), Error> {
+        let own = upload
+            .remote()
+            .covering(self.policy.inputs())
+            .filter(|(_, input)| Some(&input.writer) == self.principal());
+        let Some((root, input)) = own else {
+            return Ok(());
+        };
+        for program in &input.consumers {
+            let mut named = self.policy.programs[program]
+                .read_paths()
+                .filter(|path| root.covers(path) && *path != root);
+            if let Some(path) = named.find(|path| !upload.holds(path)) {
+                let reason = format!(
+                    "{program} reads {path}, which is not in it; all of {root} goes in one put"
+                );
+                return Err(Error::Unsendable { path: upload.local().into(), reason });
+            }
+        }
+        Ok(())
     }
 
     fn call<T: DeserializeOwned>(&mut self, route: &Route) -> Result<T, Error> {

@@ -1,7 +1,7 @@
 //! The answer to a get, and where it can go.
 
 use std::{
-    fs::{self, File},
+    fs::File,
     io::{BufWriter, Write},
     path::{Path, PathBuf},
 };
@@ -75,7 +75,7 @@ impl<'a> Download<'a> {
 
         let mut target = local.to_owned();
         if local.is_dir() || local.to_string_lossy().ends_with(std::path::is_separator) {
-            fs::create_dir_all(local).map_err(Error::at(local))?;
+            unpack::private_directory().recursive(true).create(local).map_err(Error::at(local))?;
             let name = self.remote.parts().next_back().and_then(unpack::local_name);
             target.push(name.ok_or_else(|| Error::Unsaveable(self.remote.clone()))?);
         } else if local.metadata().is_ok_and(|metadata| !metadata.is_file()) {

@@ -25,7 +25,7 @@ pub(crate) struct Unpacker {
 
 impl Unpacker {
     pub(crate) fn new(remote: &GuestPath, local: &Path) -> Result<Self, Error> {
-        fs::create_dir_all(local).map_err(Error::at(local))?;
+        private_directory().recursive(true).create(local).map_err(Error::at(local))?;
         let staging = partial().tempdir_in(local).map_err(Error::at(local))?;
         Ok(Self {
             decoder: Decoder::new(remote),
@@ -41,7 +41,7 @@ impl Unpacker {
             match event {
                 Event::Directory(remote) => {
                     let path = self.staged(remote)?;
-                    fs::create_dir(&path).map_err(Error::at(&path))?;
+                    private_directory().create(&path).map_err(Error::at(&path))?;
                 }
                 Event::File(remote, _) => {
                     let path = self.staged(remote)?;
@@ -78,6 +78,15 @@ impl Unpacker {
         let relative: Option<PathBuf> = names.collect();
         Ok(self.staging.path().join(relative.ok_or_else(|| Error::Unsaveable(remote.clone()))?))
     }
+}
+
+/// The names and sizes of outputs are as private as their content.
+#[cfg_attr(not(unix), expect(unused_mut))]
+pub(crate) fn private_directory() -> fs::DirBuilder {
+    let mut builder = fs::DirBuilder::new();
+    #[cfg(unix)]
+    std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
+    builder
 }
 
 /// Names what is still being downloaded.

@@ -106,6 +106,11 @@ impl Upload {
         self.size
     }
 
+    pub(crate) fn holds(&self, path: &GuestPath) -> bool {
+        let items = self.items.as_ref().map_or(&[][..], |items| items.as_slice());
+        path.covers(&self.remote) || items.binary_search_by(|item| item.remote.cmp(path)).is_ok()
+    }
+
     pub(crate) fn next_chunk(&mut self) -> Result<Option<Bytes>, Error> {
         let sent = self.lent.pop_front_if(|chunk| chunk.is_unique());
         let mut chunk = sent.map_or_else(|| Vec::with_capacity(CHUNK), Vec::from);

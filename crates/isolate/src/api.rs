@@ -84,7 +84,8 @@ async fn answer(
 
 fn list(found: &Found, path: GuestPath) -> Result<Response, Refusal> {
     let mut files = found.files().0;
-    if files.remove(&path.to_directory()).is_none() && files.is_empty() && !path.is_directory() {
+    if files.remove(&path.to_directory()).is_none() && files.is_empty() && path != GuestPath::root()
+    {
         return Err(Refusal::NotFound { path });
     }
     let entries = files.into_iter().map(|(path, file)| Listed { path, size: file_size(&file) });

@@ -51,10 +51,11 @@ impl Collector<'_> {
         root: Option<&Dir>,
         keep: &dyn Fn(&GuestPath) -> bool,
     ) -> Result<Vec<Source>> {
-        let quota = Quota::new(self.policy.limits.files.0);
         let mut outputs = Vec::new();
         for (part, output) in self.policy.outputs_of(self.program) {
-            let mut bundle = Bundle::builder(part, &quota)?;
+            // A reader gets a copy for each of a file's names, so here each name counts in full.
+            let quota = Quota::new(self.policy.limits.files.0);
+            let (mut bundle, mut copies) = (Bundle::builder(part, &quota)?, quota.charge(0)?);
             let top =
                 root.and_then(|root| Some((root, root.find(&part.as_str()[1..], true).ok()?)));
             let mut pending: Vec<_> =
@@ -71,7 +72,10 @@ impl Collector<'_> {
                         pending.extend(children(&path, node)?);
                         bundle.add(Entry::directory(path), None)?;
                     }
-                    (Kind::File, false) => bundle.add(self.entry(path, &node)?, Some(node))?,
+                    (Kind::File, false) => {
+                        copies.add(node.stat()?.size)?;
+                        bundle.add(self.entry(path, &node)?, Some(node))?;
+                    }
                     // No link leaves the isolate. One that leads to a file stands for that file.
                     (Kind::Symlink, _) => {
                         pending.extend(

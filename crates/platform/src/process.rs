@@ -19,7 +19,8 @@ pub fn seclude() -> io::Result<Memory> {
     setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) })?;
     // The usual 1024 descriptors would run out before the limits on connections are reached.
     let descriptors = getrlimit(Resource::Nofile).maximum.or(Some(10_240));
-    setrlimit(Resource::Nofile, Rlimit { current: descriptors, ..getrlimit(Resource::Nofile) })?;
+    let _ =
+        setrlimit(Resource::Nofile, Rlimit { current: descriptors, ..getrlimit(Resource::Nofile) });
     lock_memory()
 }
 

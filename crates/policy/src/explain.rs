@@ -9,7 +9,7 @@ use serde::Serialize;
 
 use crate::{
     ClockAccess, Digest, Engine, GuestPath, Input, Limits, Name, Platform, Policy, Printable,
-    RandomAccess, Runs,
+    RandomAccess, Runs, flow::overlapping,
 };
 
 /// What a policy means for those who sign up to it. `Display` says it in plain words.
@@ -50,6 +50,10 @@ struct ProgramSummary {
     started_by: BTreeSet<Name>,
     runs: Runs,
     after: Vec<Name>,
+    reads: Vec<GuestPath>,
+    outputs: Vec<GuestPath>,
+    /// Where it writes and nobody reads.
+    scratch: Vec<GuestPath>,
     sees_outcome: BTreeSet<Name>,
     restrictions: Vec<String>,
 }
@@ -135,7 +139,7 @@ impl ProgramSummary {
             (program.random == RandomAccess::Deny).then(|| "It has no random numbers.".into()),
             (program.engine == Engine::Interpreter).then(|| "It is interpreted.".into()),
         ];
-        let principals = policy.principals.keys();
+        let (principals, outputs) = (policy.principals.keys(), &policy.flow.outputs[name]);
         Self {
             name: name.clone(),
             provider: program.provider.clone(),
@@ -143,6 +147,13 @@ impl ProgramSummary {
             started_by: program.started_by.clone(),
             runs: program.runs,
             after: policy.upstream_of(name).cloned().collect(),
+            reads: program.read_paths().cloned().collect(),
+            outputs: outputs.keys().cloned().collect(),
+            scratch: program
+                .write_paths()
+                .filter(|path| overlapping(path, outputs).next().is_none())
+                .cloned()
+                .collect(),
             sees_outcome: principals
                 .filter(|who| policy.may_see_outcome(who, name))
                 .cloned()
@@ -168,22 +179,32 @@ fn warnings(policy: &Policy, flows: &[InputFlow]) -> Vec<String> {
     }
     for (name, program) in &policy.programs {
         if program.runs == Runs::Many {
-            let replaceable =
-                policy.inputs_of(name).filter(|(_, input)| policy.is_replaceable(input));
-            let writers: BTreeSet<_> = replaceable.map(|(_, input)| &input.writer).collect();
-            warnings.push(format!(
-                "{name} runs any number of times, and {} can replace an input between runs. Comparing \
-                 the results of chosen inputs can reveal the other inputs, and the program, in full.",
-                Name::list(writers)
-            ));
+            warnings.push(match choosers(policy, name) {
+                none if none.is_empty() => format!(
+                    "{name} runs any number of times on the same inputs. Comparing results can undo any noise that it adds."
+                ),
+                writers => format!(
+                    "{name} runs any number of times, and {} can replace an input between runs. Comparing \
+                     the results of chosen inputs can reveal the other inputs, and the program, in full.",
+                    Name::list(writers)
+                ),
+            });
+        }
+        for stream in program.stdout.iter().chain(&program.stderr) {
+            if !policy.outputs_of(name).any(|(output, _)| output.covers(stream)) {
+                warnings.push(format!(
+                    "Nobody may read {stream}, so what {name} prints there is lost."
+                ));
+            }
         }
         if policy.outputs_of(name).next().is_none() {
             warnings.push(format!("Nobody may read anything that {name} writes."));
         }
         for other in policy.programs.keys().filter(|other| *other > name) {
-            let shared = policy.outputs_of(name).find_map(|(ours, _)| {
-                policy.outputs_of(other).find_map(|(theirs, _)| ours.intersection(theirs))
-            });
+            let theirs = &policy.flow.outputs[other];
+            let shared = policy
+                .outputs_of(name)
+                .find_map(|(ours, _)| Some(overlapping(ours, theirs).next()?.0));
             if let Some(shared) = shared {
                 warnings.push(format!(
                     "{name} and {other} both write {shared}. Where they use the same file name, the \
@@ -199,6 +220,20 @@ fn warnings(policy: &Policy, flows: &[InputFlow]) -> Vec<String> {
         ));
     }
     warnings
+}
+
+/// Who can change what `program` reads between its runs, directly or through earlier programs.
+fn choosers<'a>(policy: &'a Policy, program: &'a Name) -> BTreeSet<&'a Name> {
+    let (mut seen, mut pending, mut writers) = (BTreeSet::new(), vec![program], BTreeSet::new());
+    while let Some(program) = pending.pop() {
+        if policy.programs[program].runs == Runs::Many && seen.insert(program) {
+            let replaceable =
+                policy.inputs_of(program).filter(|(_, input)| policy.is_replaceable(input));
+            writers.extend(replaceable.map(|(_, input)| &input.writer));
+            pending.extend(policy.upstream_of(program));
+        }
+    }
+    writers
 }
 
 impl fmt::Display for Explanation {
@@ -259,7 +294,26 @@ impl fmt::Display for ProgramSummary {
             true => writeln!(f, ".")?,
             false => writeln!(f, " and after {}.", Name::list(&self.after))?,
         }
-        writeln!(f, "  {} may see its exit code and errors.", Name::list(&self.sees_outcome))?;
+        for (label, paths) in [
+            ("It reads", &self.reads),
+            ("Its outputs are", &self.outputs),
+            ("Nobody may read, and so it loses, what it writes at", &self.scratch),
+        ] {
+            let paths: Vec<_> = paths.iter().map(GuestPath::to_string).collect();
+            if !paths.is_empty() {
+                writeln!(f, "  {label} {}.", paths.join(", "))?;
+            }
+        }
+        write!(f, "  {} may see its exit code and errors", Name::list(&self.sees_outcome))?;
+        writeln!(
+            f,
+            "{}.",
+            if self.after.is_empty() {
+                ""
+            } else {
+                ", and whether the programs before it succeeded"
+            }
+        )?;
         self.restrictions.iter().try_for_each(|restriction| writeln!(f, "  {restriction}"))
     }
 }

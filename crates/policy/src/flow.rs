@@ -51,6 +51,11 @@ impl Policy {
         self.flow.upstream_of(program)
     }
 
+    /// The programs that read what `program` writes. One may come up more than once.
+    pub fn downstream_of(&self, program: &Name) -> impl Iterator<Item = &Name> {
+        self.outputs_of(program).flat_map(|(_, output)| &output.consumers)
+    }
+
     /// The programs, each after all whose outputs it reads.
     pub fn run_order(&self) -> Vec<&Name> {
         self.flow.run_order()

@@ -2,7 +2,7 @@
 
 use aws_lc_rs::signature::{ED25519, Ed25519KeyPair, KeyPair, UnparsedPublicKey};
 use cloister_attest::{Attestation, Expected, InstanceKey, Purpose, Timestamp, Verified};
-use cloister_policy::{Digest, GuestPath, Hasher, Name, Policy, canonical_json};
+use cloister_policy::{Digest, GuestPath, Hasher, Name, Policy, Program, canonical_json};
 use serde::{Deserialize, Serialize};
 
 /// A receipt as it is stored. Nothing in it is known to be true until [`Receipt::verify`].
@@ -60,6 +60,7 @@ pub struct Commitment {
 #[derive(Debug)]
 pub struct VerifiedReceipt<'a> {
     statement: &'a Statement,
+    program: &'a Program,
     signer: Verified,
 }
 
@@ -101,11 +102,11 @@ impl Statement {
 
 impl Receipt {
     /// Checks the receipt against `policy`, judging its evidence as of `at`.
-    pub fn verify(
-        &self,
-        policy: &Policy,
+    pub fn verify<'a>(
+        &'a self,
+        policy: &'a Policy,
         at: Timestamp,
-    ) -> Result<VerifiedReceipt<'_>, ReceiptError> {
+    ) -> Result<VerifiedReceipt<'a>, ReceiptError> {
         let statement = &self.statement;
         if statement.version != Statement::VERSION {
             return Err(ReceiptError::Version(statement.version));
@@ -120,14 +121,15 @@ impl Receipt {
         UnparsedPublicKey::new(&ED25519, signer.subject().instance_key.0)
             .verify(statement.signed_form().as_ref(), &self.signature)
             .map_err(|_| ReceiptError::Signature)?;
-        let pinned = policy.programs.get(&statement.program).map(|program| program.digest);
-        if pinned != Some(statement.program_digest) {
-            return Err(ReceiptError::WrongProgram);
-        }
+        let program = policy
+            .programs
+            .get(&statement.program)
+            .filter(|it| it.digest == statement.program_digest);
+        let program = program.ok_or(ReceiptError::WrongProgram)?;
         if statement.time > at {
             return Err(ReceiptError::FromTheFuture { dated: statement.time, at });
         }
-        Ok(VerifiedReceipt { statement, signer })
+        Ok(VerifiedReceipt { statement, program, signer })
     }
 }
 
@@ -135,6 +137,11 @@ impl<'a> VerifiedReceipt<'a> {
     /// What happened.
     pub fn statement(&self) -> &'a Statement {
         self.statement
+    }
+
+    /// The policy's entry for the program.
+    pub fn program(&self) -> &'a Program {
+        self.program
     }
 
     /// The isolate that it happened in.

@@ -2,12 +2,12 @@
 
 use std::{
     fmt::Write as _,
-    io::{self, IsTerminal, Write},
+    io::{self, BufRead, IsTerminal, Write},
     path::{Path, PathBuf},
 };
 
 use cloister_client::{Client, Error, Ledger, Upload};
-use cloister_policy::{GuestPath, Name, Platform};
+use cloister_policy::{GuestPath, Name, Platform, suggest};
 use cloister_wire::{Ending, InputState, ProgramState, Refusal, Run};
 use indicatif::HumanBytes;
 use serde_json::json;
@@ -83,9 +83,14 @@ struct Round {
 
 pub(super) fn put(args: &Put, common: &Common) -> Result<(), Failure> {
     let ledger = Ledger::of_this_user()?.allow_again(args.again);
+    let is_piped = args.local == Path::new("-");
+    if is_piped && io::stdin().lock().fill_buf().is_ok_and(<[u8]>::is_empty) {
+        let help = "check the command before the pipe; to give an empty input, put an empty file";
+        return Err(Failure::other("standard input is empty, and an input is put once").help(help));
+    }
     let mut client = connect(common)?;
     let remote = client.destination(&args.remote);
-    let upload = match args.local == Path::new("-") {
+    let upload = match is_piped {
         true => Upload::stream("standard input".as_ref(), io::stdin(), None, remote)?,
         false => Upload::open(&args.local, remote)?,
     };
@@ -102,7 +107,11 @@ pub(super) fn put(args: &Put, common: &Common) -> Result<(), Failure> {
     let files = stored.opening.entries.iter().filter(|entry| !entry.path.is_directory());
     let (count, bytes) = (files.clone().count(), files.map(|entry| entry.size).sum::<u64>());
     let json = json!({"path": remote, "round": stored.round, "files": count, "bytes": bytes, "commitment": stored.opening.commitment()});
-    let count = if remote.is_directory() { format!("{count} files, ") } else { String::new() };
+    let count = if remote.is_directory() {
+        format!("{count} file{}, ", if count == 1 { "" } else { "s" })
+    } else {
+        String::new()
+    };
     let round = in_round(&client, stored.round);
     output::report(
         common,
@@ -114,7 +123,8 @@ pub(super) fn put(args: &Put, common: &Common) -> Result<(), Failure> {
 pub(super) fn get(args: &Get, common: &Common) -> Result<(), Failure> {
     let mut client = connect(common)?;
     let has_rounds = client.policy().rounds.get() > 1;
-    let download = client.get(&args.remote, args.round.number)?;
+    let round = args.round.checked(&client)?;
+    let download = client.get(&args.remote, round)?;
     let (size, round, failed) = (download.size(), download.round, download.failed.clone());
     if let Some(program) = &failed {
         output::note(format_args!("warning: {program} did not succeed, so this may be incomplete"));
@@ -150,7 +160,11 @@ pub(super) fn get(args: &Get, common: &Common) -> Result<(), Failure> {
 }
 
 pub(super) fn ls(args: &Ls, common: &Common) -> Result<(), Failure> {
-    let listing = connect(common)?.list(&args.remote, args.round.number)?;
+    let mut client = connect(common)?;
+    let listing = client.list(&args.remote, args.round.checked(&client)?)?;
+    if client.policy().rounds.get() > 1 {
+        output::note(format_args!("from round {}", listing.round));
+    }
     let mut text = String::new();
     for entry in &listing.entries {
         let size = if entry.path.is_directory() { "-".into() } else { entry.size.to_string() };
@@ -184,7 +198,7 @@ pub(super) fn status(common: &Common) -> Result<(), Failure> {
             ProgramState::Waiting => "is waiting for its inputs",
             ProgramState::Ready => "is ready",
             ProgramState::Running => "is running",
-            ProgramState::Ended => "has run",
+            ProgramState::Ended => "has ended",
         };
         let outcome = program.outcome.as_ref().map(|outcome| format!("; it {}", outcome.ending));
         let _ = writeln!(text, "program   {} {state}{}", program.name, outcome.unwrap_or_default());
@@ -199,7 +213,7 @@ pub(super) fn status(common: &Common) -> Result<(), Failure> {
 pub(super) fn exec(args: &Exec, common: &Common) -> Result<(), Failure> {
     args.receipt.as_deref().map(files::check_writable).transpose()?;
     let mut client = connect(common)?;
-    let run = client.exec(&args.program)?;
+    let run = client.exec(known_program(&client, &args.program)?)?;
     args.receipt.as_deref().map(|path| save(&run, path)).transpose()?;
 
     let (program, statement) = (&args.program, &run.receipt.statement);
@@ -228,7 +242,8 @@ pub(super) fn exec(args: &Exec, common: &Common) -> Result<(), Failure> {
 }
 
 pub(super) fn receipt(args: &Receipt, common: &Common) -> Result<(), Failure> {
-    let run = connect(common)?.run(&args.program, args.round.number)?;
+    let mut client = connect(common)?;
+    let run = client.run(known_program(&client, &args.program)?, args.round.checked(&client)?)?;
     save(&run, &args.file)?;
     match common.json {
         true => output::print_json(&json!({"receipt": args.file, "salts": salts_path(&args.file)})),
@@ -242,8 +257,11 @@ pub(super) fn require_success(program: &Name, ending: &Ending) -> Result<(), Fai
         Ending::MemoryLimit(_) => "a policy can raise `memory` under [limits]",
         Ending::FileLimit(_) => "a policy can raise `files` under [limits]",
         Ending::TimeLimit(_) => "a policy can raise `time` under [limits]",
+        Ending::UpstreamFailed(_) => {
+            "try the earlier program on samples, with `cloister rehearse` or `cloister run`"
+        }
         _ => {
-            "read its `stderr` file if the policy gives it one; `cloister rehearse` always shows it"
+            "see its standard error, which `cloister rehearse` shows and a policy can keep with `stderr`"
         }
     };
     Err(Failure::other(format_args!("{program} {ending}")).help(help))
@@ -295,6 +313,30 @@ fn what_may_be_put(client: &Client) -> String {
     match paths.map(|path| path.to_string()).collect::<Vec<_>>() {
         none if none.is_empty() => "the policy gives you nothing to put".into(),
         paths => format!("you may put {}", paths.join(", ")),
+    }
+}
+
+fn known_program<'a>(client: &Client, name: &'a Name) -> Result<&'a Name, Failure> {
+    let programs = &client.policy().programs;
+    match suggest(name.as_str(), programs.keys().map(Name::as_str))
+        .filter(|_| !programs.contains_key(name))
+    {
+        Some(meant) => Err(Failure::from(&Refusal::UnknownProgram { program: name.clone() })
+            .help(format_args!("did you mean `{meant}`?"))),
+        None => Ok(name),
+    }
+}
+
+impl Round {
+    fn checked(&self, client: &Client) -> Result<Option<u32>, Failure> {
+        let last = client.policy().rounds.get();
+        match self.number {
+            Some(number) if !(1..=last).contains(&number) => {
+                Err(Failure::usage(format_args!("there is no round {number}"))
+                    .help(format_args!("the policy's rounds go from 1 to {last}")))
+            }
+            number => Ok(number),
+        }
     }
 }
 

@@ -29,7 +29,7 @@ pub(crate) struct Args {
     /// Use this file or directory for an input or a program (repeatable)
     #[arg(long, value_name = "LOCAL::REMOTE")]
     put: Vec<FilePair>,
-    /// Where to save the outputs
+    /// Where to save the outputs; the next rehearsal empties it
     #[arg(long, value_name = "DIR", default_value = "rehearsal")]
     out: PathBuf,
 }
@@ -51,6 +51,7 @@ struct RunReport {
 pub(super) fn run(args: &Args, common: &Common) -> Result<(), Failure> {
     let policy = files::policy(&common.policy)?;
     let puts = samples(args, &policy, common.policy.parent().unwrap_or(Path::new("")))?;
+    clear(&args.out)?;
     let (document, observer) = observed(&policy)?;
     let stage = Stage::set(document)?;
     let say = |text: String| if common.json { Ok(()) } else { output::print(text) };
@@ -80,6 +81,11 @@ pub(super) fn run(args: &Args, common: &Common) -> Result<(), Failure> {
         if let Some(outcome) = outcome.as_ref().filter(|outcome| outcome.ending.is_success()) {
             say(format!("{program} {} after {} ms", outcome.ending, outcome.milliseconds))?;
         }
+        if outcome.is_none() {
+            output::note(format_args!(
+                "how {program} ended is hidden even here, since it writes beside an input; try it with `cloister run`"
+            ));
+        }
         report.runs.push(RunReport { program: program.clone(), outcome, stderr });
     }
 
@@ -90,6 +96,22 @@ pub(super) fn run(args: &Args, common: &Common) -> Result<(), Failure> {
     let mut outcomes =
         report.runs.iter().filter_map(|run| Some((&run.program, run.outcome.as_ref()?)));
     outcomes.try_for_each(|(program, outcome)| require_success(program, &outcome.ending))
+}
+
+/// Empties the directory of an earlier rehearsal, and refuses any other that holds something.
+fn clear(out: &Path) -> Result<(), Failure> {
+    let marker = out.join(".rehearsal");
+    if marker.exists() {
+        fs::remove_dir_all(out)?;
+    } else if fs::read_dir(out).is_ok_and(|mut entries| entries.next().is_some()) {
+        return Err(Failure::usage(format_args!(
+            "{} holds files that no rehearsal made",
+            out.display()
+        ))
+        .help("give --out a new directory"));
+    }
+    fs::create_dir_all(out)?;
+    Ok(fs::write(marker, "The next rehearsal empties this directory.\n")?)
 }
 
 /// Who puts which local file where.
@@ -109,6 +131,15 @@ fn samples<'a>(
                 Failure::usage(format_args!("{remote} is neither an input nor a program"))
                     .help("`cloister policy explain` lists them")
             })?;
+        let root = |path: &GuestPath| {
+            path.covering(policy.inputs()).map_or(path, |(root, _)| root).clone()
+        };
+        if given.iter().any(|(_, other)| root(other) == root(&remote)) {
+            let message = format!("--put names {} twice, and an input is put once", root(&remote));
+            return Err(
+                Failure::usage(message).help("gather the files in a directory, and put that")
+            );
+        }
         given.push((local.clone(), remote));
     }
     let sample = |root: &GuestPath| match given.iter().find(|(_, remote)| root.covers(remote)) {
@@ -205,7 +236,7 @@ fn collect(
             download => download?,
         };
         fs::create_dir_all(local.parent().unwrap_or(out))?;
-        download.save(&local, true, &Progress::none())?;
+        download.save(&local, false, &Progress::none())?;
         listed.extend(
             client.list(path, None)?.entries.into_iter().filter(|entry| !entry.path.is_directory()),
         );

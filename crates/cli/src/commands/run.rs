@@ -6,8 +6,8 @@ use std::{
     sync::Arc,
 };
 
-use cloister_host::local::{self, Backing, Invocation, Mount, Trace};
-use cloister_policy::{Bytes, Digest, Engine, Limits, Name};
+use cloister_host::local::{self, Backing, Draft, Invocation, Mount, Trace};
+use cloister_policy::{Bytes, Digest, Engine, Limits, Name, Printable};
 use cloister_wasm::Options;
 use cloister_wire::{Ending, Outcome};
 
@@ -44,6 +44,9 @@ pub(crate) struct Args {
     /// WASI: inherit-env=y
     #[arg(short = 'S', long = "wasi", value_name = "KEY[=y|n]", value_delimiter = ',')]
     wasi: Vec<String>,
+    /// Wasmtime's other options, none of which apply
+    #[arg(short = 'O', short_alias = 'D', long = "optimize", aliases = ["debug", "invoke"], hide = true)]
+    unsupported: Vec<String>,
     /// Write the policy that this run would have needed
     #[arg(long, value_name = "FILE")]
     draft_policy: Option<PathBuf>,
@@ -67,8 +70,18 @@ pub(super) fn run(args: Args, common: &Common) -> Result<ExitCode, Failure> {
     let trace = args.draft_policy.as_ref().map(|_| Arc::new(Trace::default()));
     let outcome = local::run(&wasm, &invocation, trace.as_ref()).map_err(Failure::other)?;
     if let Some((draft, trace)) = args.draft_policy.as_ref().zip(trace) {
-        // A policy is shared, so an inherited environment stays out of it.
-        invocation.env = named_variables(&args);
+        // A policy is shared, so values from this environment stay out of it.
+        invocation.env = args
+            .env
+            .iter()
+            .filter_map(|it| it.split_once('='))
+            .map(|(name, value)| (name.into(), value.into()))
+            .collect();
+        for name in args.env.iter().filter(|setting| !setting.contains('=')) {
+            output::note(format_args!(
+                "warning: {name} is left out of the policy, which every party reads"
+            ));
+        }
         write_draft(draft, &trace, (path, &wasm), &invocation, &outcome, common)?;
     }
     Ok(ExitCode::from(match outcome.ending {
@@ -106,7 +119,12 @@ fn invocation(args: &Args, program: &Path) -> Result<Invocation, Failure> {
         cache: true,
     };
 
-    for (flag, settings) in [("-W", &args.limits), ("-C", &args.codegen), ("-S", &args.wasi)] {
+    for (flag, settings) in [
+        ("-W", &args.limits),
+        ("-C", &args.codegen),
+        ("-S", &args.wasi),
+        ("-O, -D or --invoke", &args.unsupported),
+    ] {
         for setting in settings {
             let (key, value) = setting.split_once('=').unwrap_or((setting, "y"));
             let on = || match value {
@@ -187,8 +205,7 @@ fn write_draft(
         .map(|key| files::key(key, None))
         .transpose()?
         .map(|identity| identity.id());
-    let draft = trace
-        .draft(name, wasm, key.unwrap_or(Digest([0; 32])), invocation, outcome)
+    let draft = Draft::new(trace, name, wasm, key.unwrap_or(Digest([0; 32])), invocation, outcome)
         .map_err(|error| {
             Failure::other(format_args!("no policy can allow what the run did: {error}"))
                 .help("give its directories other GUEST names")
@@ -200,12 +217,9 @@ fn write_draft(
     if key.is_none() {
         header += "# Give it a key with `cloister keygen me` and `cloister policy add-principal me --replace`.\n";
     }
-    for path in &draft.changed_inputs {
-        let warning = format!(
-            "the run changed {path} in place, which an input does not allow; here it starts absent"
-        );
+    for warning in &draft.warnings {
         output::note(format_args!("warning: {warning}"));
-        header += &format!("# Note: {warning}.\n");
+        header += &format!("# Note: {}.\n", Printable(warning));
     }
     files::create(path, &format!("{header}\n{}", draft.policy.to_toml()), Audience::Anyone)?;
     output::note(format_args!("wrote {}", path.display()));

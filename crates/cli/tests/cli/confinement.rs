@@ -200,3 +200,13 @@ fn clocks_and_randomness_can_be_coarsened_or_denied() {
                 0.000000000 mtime: ok\nrandom: Capabilities insufficient\n";
     assert_eq!(log("clock = 'deny'\nrandom = 'deny'"), none);
 }
+
+#[test]
+fn links_do_not_multiply_an_output_past_the_limit() {
+    let steps = "copy /in/acme /out/a link /out/a /out/b symlink a /out/c";
+    let world =
+        World::serving(&format!("{FILES}{}[limits]\nfiles = '1MiB'", probe("p", steps, GRANTS)));
+    world.put("acme", &"x".repeat(400_000), "/in/acme").ok();
+    world.put("globex", "x", "/in/globex").ok();
+    world.by("acme", "exec p").fails(1, "file limit of 1MiB");
+}

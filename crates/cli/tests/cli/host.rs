@@ -8,9 +8,16 @@ use crate::{
     world::{World, guest, noise, probe, status_field},
 };
 
+/// Root can look into the isolate's process. The user who started it must be unable to.
+fn peek(path: &std::path::Path) -> Option<String> {
+    let content = fs::read_to_string(path);
+    assert_eq!(content.is_ok(), rustix::process::geteuid().is_root(), "{content:?}");
+    content.ok()
+}
+
 #[test]
 fn no_guest_data_reaches_the_host() {
-    let steps = "cat /in/acme shout /in/acme copy /in/acme /out/SECRET-NAME crash";
+    let steps = "cat /in/acme shout /in/acme copy /in/acme /out/SECRET-NAME exit 9";
     let mut world = World::with_policy(&format!(
         "{FILES}{}",
         probe("p", steps, "reads = ['/in/']\nwrites = ['/out/']")
@@ -22,25 +29,28 @@ fn no_guest_data_reaches_the_host() {
     world.by("analyst", &format!("put {} /programs/p", guest("probe.wasm").display())).ok();
     world.put("acme", "SECRET", "/in/acme").ok();
     world.put("globex", "SECRET", "/in/globex").ok();
-    world.by("acme", "exec p").fails(1, "crashed");
+    world.by("acme", "exec p").fails(1, "exited with code 9");
+    world.by("acme", "ls").ok().prints("SECRET-NAME");
+    world.by("acme", "get /out/SECRET-NAME").ok().prints("SECRET");
     world.by("analyst", "get /out/SECRET-NAME").fails(4, "does not let");
 
     let isolate = world.isolate_process();
-    let written = fs::read_to_string(isolate.join("maps")).unwrap();
-    assert!(
-        !written.lines().any(|line| line.contains(" rw-s ")),
-        "no memory is shared with a file"
-    );
-    for descriptor in fs::read_dir(isolate.join("fd")).unwrap().skip(3) {
-        let target = fs::read_link(descriptor.unwrap().path()).unwrap_or_default();
+    if let Some(maps) = peek(&isolate.join("maps")) {
         assert!(
-            !target.is_absolute() || target.ends_with("dev/null"),
-            "the isolate holds {target:?} open"
+            !maps.lines().any(|line| line.contains(" rw-s ")),
+            "no memory is shared with a file"
         );
+        for descriptor in fs::read_dir(isolate.join("fd")).unwrap().skip(3) {
+            let target = fs::read_link(descriptor.unwrap().path()).unwrap_or_default();
+            assert!(
+                !target.is_absolute() || target.ends_with("dev/null"),
+                "the isolate holds {target:?} open"
+            );
+        }
     }
 
     let wire = String::from_utf8_lossy(&tap.seen()).to_lowercase();
-    for word in ["secret", "cloister", "evidence", "insecure_dev", "/in/acme", "unreachable"] {
+    for word in ["secret", "cloister", "evidence", "insecure_dev", "/in/acme", "outcome"] {
         assert!(!wire.contains(word), "`{word}` was on the wire");
     }
     assert_eq!(world.stop().unwrap(), b"");
@@ -73,7 +83,7 @@ fn the_hosts_environment_and_files_do_not_reach_the_isolate() {
         "env PATH env GIVEN cat cloister.toml cat /etc/passwd ls /",
         "env = { GIVEN = 'yes' }",
     );
-    assert_eq!(fs::read(world.isolate_process().join("environ")).unwrap(), b"");
+    assert_eq!(peek(&world.isolate_process().join("environ")).unwrap_or_default(), "");
     world.by("acme", "exec p").ok();
     let log = "unset env: ok\nyes env: ok\ncat: No such file or directory\ncat: No such file or directory\nin out ls: ok\n";
     assert_eq!(world.by("acme", "get /out/log").ok().stdout, log);

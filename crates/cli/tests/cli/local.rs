@@ -119,3 +119,26 @@ fn a_drafted_policy_allows_the_same_run() {
     );
     probe(&world, "--draft-policy cloister.toml", "").fails(1, "already exists");
 }
+
+#[test]
+fn a_draft_covers_what_was_only_looked_at_and_names_what_it_cannot_allow() {
+    let world = World::empty();
+    for name in ["data/seen", "data/appended", "data/moved", "data/overwritten"] {
+        world.write(name, "old");
+    }
+    let steps = "mtime data/seen append data/appended x mv data/moved data/new write data/overwritten x mkdir top";
+    let stderr = probe(&world, "--draft-policy cloister.toml --dir . --env CLOISTER_STATE", steps)
+        .ok()
+        .stderr;
+    for warning in [
+        "changed /data/appended",
+        "changed /data/moved",
+        "made /top/",
+        "CLOISTER_STATE is left out",
+    ] {
+        assert!(stderr.contains(warning), "{stderr}");
+    }
+    let program = &world.policy().programs["probe"];
+    assert!(!stderr.contains("overwritten") && program.env.is_empty());
+    assert_eq!(program.reads, ["/data/seen".parse().unwrap()].into());
+}

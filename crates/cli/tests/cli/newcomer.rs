@@ -167,6 +167,7 @@ fn rehearse_shows_what_a_real_run_would_hide() {
     world.write("samples/in/acme", "a clue");
     world.run("rehearse").fails(2, "create samples/in/globex");
     world.write("samples/in/globex", "");
+    world.run("rehearse --out .").fails(2, "holds files that no rehearsal made");
     world.run("rehearse").fails(1, "  first: a clue\n").fails(1, "in secret_function");
 }
 

@@ -148,3 +148,17 @@ fn a_receipt_of_version_1_verifies_years_later() {
     verify("--time 2057-01-01T00:00:00Z").ok().prints("as of 2057-01-01T00:00:00Z");
     verify("--time 2020-01-01T00:00:00Z").fails(3, "which is after");
 }
+
+#[test]
+fn only_what_the_program_could_see_passes_for_its_input() {
+    let table = crate::world::probe("p", "", "reads = ['/in/wanted']");
+    let world = World::serving(&format!("[files]\n'/in/' = {{ writers = ['acme'] }}\n{table}"));
+    world.write("in/Wanted", "a slip");
+    world.by("acme", "put in /in/").fails(1, "p reads /in/wanted, which is not in it");
+    world.by("acme", "put - /in/wanted").fails(1, "standard input is empty");
+    world.write("in/wanted", "right");
+    world.by("acme", "put in /in/").ok();
+    world.by("acme", "exec p --receipt r").ok();
+    world.run("verify receipt r --input in/wanted").ok();
+    world.run("verify receipt r --input in/Wanted").fails(3, "/in/wanted differs");
+}

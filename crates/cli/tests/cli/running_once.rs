@@ -158,3 +158,46 @@ fn programs_may_share_an_output_directory() {
         ["x", "x", "one"]
     );
 }
+
+#[test]
+fn a_later_stage_never_runs_on_what_a_replaced_input_left() {
+    let first = probe(
+        "first",
+        "copy /in/acme /work/x",
+        "reads = ['/in/acme']\nwrites = ['/work/']\nruns = 'many'",
+    );
+    let second = probe(
+        "second",
+        "cat /work/x",
+        "reads = ['/work/', '/in/globex']\nstdout = '/out/log'\nruns = 'many'",
+    );
+    let world = World::serving(&format!("{FILES}{first}{second}"));
+    world
+        .run("policy explain")
+        .ok()
+        .prints("second runs any number of times, and acme and globex can replace");
+    world.put("globex", "x", "/in/globex").ok();
+    for input in ["one", "two"] {
+        world.put("acme", input, "/in/acme").ok();
+        world.by("acme", "exec second").fails(1, "first has to run first");
+        world.by("acme", "exec first").ok();
+        world.by("acme", "exec second").ok();
+        world.by("acme", "get /out/log").ok().prints(input);
+    }
+}
+
+#[test]
+fn a_directory_comes_from_a_round_in_which_it_is_complete() {
+    let [one, two] = ["one", "two"].map(|name| {
+        probe(name, "cat /in/acme", &format!("reads = ['/in/acme']\nstdout = '/out/{name}'"))
+    });
+    let world = World::serving(&format!("rounds = 2\n{FILES}{one}{two}"));
+    for (input, programs) in [("old", &["one", "two"][..]), ("new", &["one"])] {
+        world.put("acme", input, "/in/acme").ok();
+        programs.iter().for_each(|program| drop(world.by("acme", &format!("exec {program}")).ok()));
+    }
+    assert!(world.by("acme", "get /out/ out").ok().stderr.contains("from round 1"));
+    assert!(world.read("out/one").starts_with("old") && world.read("out/two").starts_with("old"));
+    world.by("acme", "get /out/one").ok().prints("new");
+    world.by("acme", "ls --round 3").fails(2, "there is no round 3");
+}

@@ -20,7 +20,10 @@ use cap_std::fs::{Dir, File, FileType, Metadata, OpenOptions};
 use cloister_fs::{DirEntry, Error, Inode, Kind, Mode, New, Node, Result, Stat, Times};
 use parking_lot::Mutex;
 
-use super::{cache::Guard, draft::Watcher};
+use super::{
+    cache::Guard,
+    trace::{Event, Watcher},
+};
 
 /// A name in a directory, which has been looked up but not opened.
 struct Entry {
@@ -43,6 +46,7 @@ struct OpenFile {
     kind: Kind,
     /// Only the kernel can append without racing other processes.
     appender: OnceLock<File>,
+    watcher: Option<Watcher>,
 }
 
 pub(super) fn open(path: &Path, guard: Arc<Guard>, watcher: Option<Watcher>) -> Result<Node> {
@@ -61,13 +65,16 @@ impl Directory {
         self.watcher.as_ref().map(|watcher| watcher.child(name))
     }
 
-    /// Checks that `name` may be made, replaced or removed, and notes that it was.
+    fn note(&self, name: &str, event: Event) {
+        self.watcher_of(name).inspect(|watcher| watcher.note(event));
+    }
+
+    /// Checks that `name` may be made, replaced or removed.
     fn changing(&self, name: &str) -> Result<Option<Metadata>> {
         let metadata = self.dir.symlink_metadata(plain(name)?).ok();
         if metadata.as_ref().is_some_and(|metadata| self.guard.pins(metadata)) {
             return Err(Error::Denied);
         }
-        self.watcher_of(name).inspect(|watcher| watcher.write());
         Ok(metadata)
     }
 
@@ -131,7 +138,7 @@ impl Inode for Directory {
         cursor: u64,
         visit: &mut dyn FnMut(DirEntry<'_>) -> ControlFlow<()>,
     ) -> Result<()> {
-        self.watcher.as_ref().inspect(|watcher| watcher.list());
+        self.watcher.as_ref().inspect(|watcher| watcher.note(Event::Listed));
         let mut listing = self.listing.lock();
         if cursor == 0 || listing.is_empty() {
             *listing = self.list()?;
@@ -146,7 +153,10 @@ impl Inode for Directory {
 
     fn create(&self, name: &str, new: New<'_>) -> Result<Node> {
         let name = plain(name)?;
-        self.watcher_of(name).inspect(|watcher| watcher.write());
+        self.note(
+            name,
+            if new.kind() == Kind::Directory { Event::MadeDirectory } else { Event::Replaced },
+        );
         match new {
             New::File => {
                 let file = self
@@ -156,6 +166,7 @@ impl Inode for Directory {
                     file,
                     kind: Kind::File,
                     appender: OnceLock::new(),
+                    watcher: None,
                 }));
             }
             New::Directory => self.dir.create_dir(name)?,
@@ -166,11 +177,13 @@ impl Inode for Directory {
 
     fn link(&self, name: &str, target: Node) -> Result<()> {
         self.changing(name)?;
+        self.note(name, Event::Replaced);
         let target: &Entry = downcast(&target)?;
         Ok(target.parent.hard_link(&target.name, &self.dir, name)?)
     }
 
     fn remove(&self, name: &str) -> Result<()> {
+        self.note(name, Event::Written);
         match self.changing(name)?.is_some_and(|metadata| metadata.is_dir()) {
             true => Ok(self.dir.remove_dir(name)?),
             false => Ok(self.dir.remove_file_or_symlink(name)?),
@@ -180,6 +193,9 @@ impl Inode for Directory {
     fn rename(&self, name: &str, to: Node, new_name: &str) -> Result<()> {
         let to: &Self = downcast(&to)?;
         self.changing(name).and(to.changing(new_name))?;
+        self.note(name, Event::Needed);
+        self.note(name, Event::Written);
+        to.note(new_name, Event::Replaced);
         Ok(self.dir.rename(name, &to.dir, new_name)?)
     }
 }
@@ -194,6 +210,7 @@ impl Inode for Entry {
     }
 
     fn stat(&self) -> Result<Stat> {
+        self.watcher.as_ref().inspect(|watcher| watcher.note(Event::Needed));
         Ok(stat(&self.metadata))
     }
 
@@ -201,8 +218,18 @@ impl Inode for Entry {
         let mut options = OpenOptions::new();
         options.read(mode.read || !mode.write).write(mode.write).follow(FollowSymlinks::No);
         let file = self.parent.open_with(&self.name, &options)?;
-        self.watcher.as_ref().inspect(|watcher| watcher.open(mode));
-        Ok(Arc::new(OpenFile { file, kind: self.kind(), appender: OnceLock::new() }))
+        if let Some(watcher) = &self.watcher {
+            watcher.note(Event::Needed);
+            if mode.write {
+                watcher.note(Event::Written);
+            }
+        }
+        Ok(Arc::new(OpenFile {
+            file,
+            kind: self.kind(),
+            appender: OnceLock::new(),
+            watcher: self.watcher.clone(),
+        }))
     }
 
     fn set_times(&self, times: Times) -> Result<()> {
@@ -275,6 +302,7 @@ impl Inode for OpenFile {
     }
 
     fn set_len(&self, len: u64) -> Result<()> {
+        self.watcher.as_ref().filter(|_| len == 0).inspect(|watcher| watcher.note(Event::Replaced));
         if self.kind == Kind::File { Ok(self.file.set_len(len)?) } else { Ok(()) }
     }
 }

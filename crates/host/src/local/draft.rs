@@ -1,99 +1,74 @@
-//! Watches a trial run, and writes the policy that it would have needed.
+//! Writes the policy that a trial run would have needed.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    io::{self, Read},
-    num::NonZeroU32,
-    sync::Arc,
-};
+use std::{collections::BTreeSet, num::NonZeroU32};
 
-use cloister_fs::Mode;
 use cloister_policy::{
     Access, Bytes, ClockAccess, Digest, Document, GuestPath, Limits, Name, Policy, Principal,
     Program, RandomAccess, Runs, Trust,
 };
 use cloister_wire::Outcome;
-use parking_lot::Mutex;
 
-use super::Invocation;
+use super::{Invocation, Trace, trace::Area};
 
-/// What a program touched.
-#[derive(Debug, Default)]
-pub struct Trace(Mutex<Touched>);
+/// More inputs than this in one directory are granted as the directory.
+const MAX_SINGLE_INPUTS: usize = 8;
 
 /// A policy for one principal, `me`, who plays every role.
 #[derive(Debug)]
 pub struct Draft {
     /// The policy.
     pub policy: Policy,
-    /// The files that the program both read and changed, which no input allows.
-    pub changed_inputs: Vec<GuestPath>,
+    /// What the run did that no policy can allow.
+    pub warnings: Vec<String>,
 }
 
-/// Reports on one path. Directories have no trailing slash here.
-#[derive(Clone)]
-pub(super) struct Watcher {
-    trace: Arc<Trace>,
-    path: String,
-}
-
-#[derive(Debug, Default)]
-struct Touched {
-    mounts: BTreeSet<String>,
-    scratch: BTreeSet<String>,
-    listed: BTreeSet<String>,
-    /// What was there before the run, and was opened for reading.
-    read: BTreeSet<String>,
-    written: BTreeSet<String>,
-    stdin: bool,
-}
-
-/// What was touched in one mount, or under one name of a mount at the root.
-#[derive(Default)]
-struct Area {
-    listed: bool,
-    read: Vec<GuestPath>,
-    written: Vec<GuestPath>,
-}
-
-struct WatchedInput<R>(R, Arc<Trace>);
-
-impl Trace {
+impl Draft {
     /// The policy for `wasm`. `key` identifies `me`.
-    pub fn draft(
-        &self,
+    pub fn new(
+        trace: &Trace,
         name: Name,
         wasm: &[u8],
         key: Digest,
         invocation: &Invocation,
         outcome: &Outcome,
-    ) -> Result<Draft, Box<dyn std::error::Error>> {
-        let touched = self.0.lock();
+    ) -> Result<Self, Box<dyn std::error::Error>> {
         let me: BTreeSet<Name> = ["me".parse()?].into();
-        let (mut inputs, mut outputs, mut writes) = (Vec::new(), Vec::new(), BTreeSet::new());
-        let mut changed_inputs = Vec::new();
-        for (root, Area { listed, mut read, written }) in touched.areas()? {
-            changed_inputs.extend(read.extract_if(.., |path| written.contains(path)));
-            if !written.is_empty() {
+        let (mut inputs, mut outputs, mut writes, mut warnings) =
+            (Vec::new(), Vec::new(), BTreeSet::new(), Vec::new());
+        for (root, Area { listed, made, scratch, mut needed, written }) in trace.areas()? {
+            let advice = "try it again in a directory, as with --dir .::/work";
+            if root == GuestPath::root() {
+                warnings.push(format!(
+                    "the run listed the root, which in an isolate holds only its grants; {advice}"
+                ));
+                continue;
+            }
+            if made {
+                warnings.push(format!(
+                    "the run made {root}, which in an isolate is there from the start; {advice}"
+                ));
+            }
+            for changed in needed.extract_if(.., |path| written.binary_search(path).is_ok()) {
+                warnings.push(format!("the run changed {changed} in place, which an input does not allow; here it starts absent"));
+            }
+            if scratch || !written.is_empty() {
                 writes.insert(root.clone());
             }
-            match (listed || !read.is_empty(), written.is_empty()) {
-                (true, true) if listed || read.len() > 8 => inputs.push(root),
-                (true, true) => inputs.extend(read),
-                (_, false) if read.is_empty() => outputs.push(root),
-                (_, false) => {
-                    let made = widest(&written);
+            match (needed.is_empty(), written.is_empty()) {
+                (_, true) if listed || needed.len() > MAX_SINGLE_INPUTS => inputs.push(root),
+                (_, true) => inputs.extend(needed),
+                (true, false) => outputs.push(root),
+                (false, false) => {
+                    let mut widest = written;
+                    widest.dedup_by(|later, earlier| earlier.covers(later));
                     outputs.extend(
-                        made.into_iter()
-                            .filter(|made| !read.iter().any(|input| made.covers(input))),
+                        widest
+                            .into_iter()
+                            .filter(|output| !needed.iter().any(|input| output.covers(input))),
                     );
-                    inputs.extend(read);
+                    inputs.extend(needed);
                 }
-                (false, true) => {}
             }
-        }
-        for scratch in &touched.scratch {
-            writes.insert(format!("{scratch}/").parse()?);
         }
 
         let stream = |name: &str| format!("/stdio/{name}").parse::<GuestPath>();
@@ -106,7 +81,7 @@ impl Trace {
             env: invocation.env.iter().cloned().collect(),
             reads: inputs.iter().cloned().collect(),
             writes,
-            stdin: touched.stdin.then(|| stream("stdin")).transpose()?,
+            stdin: trace.read_stdin().then(|| stream("stdin")).transpose()?,
             stdout: Some(stream("stdout")?),
             stderr: Some(stream("stderr")?),
             clock: ClockAccess::default(),
@@ -136,103 +111,6 @@ impl Trace {
             },
             programs: [(name, program)].into(),
         };
-        Ok(Draft { policy: Policy::new(document)?, changed_inputs })
+        Ok(Self { policy: Policy::new(document)?, warnings })
     }
-
-    /// An isolate has one root, which is also where relative paths start.
-    pub(super) fn watch(self: &Arc<Self>, mount: &str) -> Watcher {
-        let parts = mount.split('/').filter(|part| !matches!(*part, "" | "."));
-        let path: String = parts.map(|part| format!("/{part}")).collect();
-        self.0.lock().mounts.insert(path.clone());
-        Watcher { trace: self.clone(), path }
-    }
-
-    pub(super) fn watch_stdin<R: Read>(self: &Arc<Self>, stdin: R) -> impl Read + use<R> {
-        WatchedInput(stdin, self.clone())
-    }
-}
-
-impl Touched {
-    fn areas(&self) -> Result<BTreeMap<GuestPath, Area>, cloister_policy::ValueError> {
-        let mut areas = BTreeMap::<GuestPath, Area>::new();
-        let events = [&self.listed, &self.read, &self.written];
-        for (kind, path) in events
-            .iter()
-            .enumerate()
-            .flat_map(|(kind, paths)| paths.iter().map(move |path| (kind, path)))
-        {
-            if path.is_empty() {
-                continue;
-            }
-            let path: GuestPath = path.parse()?;
-            let directory = path.to_directory();
-            let holds_more = |paths: &&BTreeSet<String>| {
-                paths
-                    .range(directory.as_str().to_owned()..)
-                    .next()
-                    .is_some_and(|next| next.starts_with(directory.as_str()))
-            };
-            let path = if kind == 0 || events.iter().any(holds_more) { directory } else { path };
-            // The root itself cannot be granted, so each name in it stands alone.
-            let mut roots = path.ancestors().skip(1).chain([path.clone()]);
-            let is_mount =
-                |root: &GuestPath| self.mounts.contains(root.as_str().trim_end_matches('/'));
-            let top = roots.next().unwrap_or_else(|| path.clone());
-            let area = areas.entry(roots.filter(is_mount).last().unwrap_or(top)).or_default();
-            match kind {
-                0 => area.listed = true,
-                1 => area.read.push(path),
-                _ => area.written.push(path),
-            }
-        }
-        Ok(areas)
-    }
-}
-
-impl Watcher {
-    pub(super) fn child(&self, name: &str) -> Self {
-        Self { trace: self.trace.clone(), path: format!("{}/{name}", self.path) }
-    }
-
-    pub(super) fn list(&self) {
-        self.trace.0.lock().listed.insert(self.path.clone());
-    }
-
-    pub(super) fn open(&self, mode: Mode) {
-        let mut touched = self.trace.0.lock();
-        if mode.read && !touched.written.contains(&self.path) {
-            touched.read.insert(self.path.clone());
-        }
-        if mode.write {
-            touched.written.insert(self.path.clone());
-        }
-    }
-
-    pub(super) fn write(&self) {
-        self.trace.0.lock().written.insert(self.path.clone());
-    }
-
-    /// A directory in memory is not watched. One that starts empty is scratch, and a copy is input.
-    pub(super) fn scratch(&self, copied: bool) {
-        match copied {
-            true => self.list(),
-            false => drop(self.trace.0.lock().scratch.insert(self.path.clone())),
-        }
-    }
-}
-
-impl<R: Read> Read for WatchedInput<R> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let len = self.0.read(buffer)?;
-        self.1.0.lock().stdin |= len > 0;
-        Ok(len)
-    }
-}
-
-/// The paths that lie in none of the others.
-fn widest(paths: &[GuestPath]) -> Vec<GuestPath> {
-    let mut paths = paths.to_vec();
-    paths.sort();
-    paths.dedup_by(|later, earlier| earlier.covers(later));
-    paths
 }

@@ -4,6 +4,7 @@ mod cache;
 mod directory;
 mod draft;
 mod scratch;
+mod trace;
 
 use std::{
     io::{self, IsTerminal},
@@ -16,9 +17,10 @@ use cloister_fs::{Clock, Dir, Quota, Tree};
 use cloister_policy::{Bytes, Printable, RandomAccess};
 use cloister_wasm::{CompileError, Compiler, Guest, Options, Stream};
 use cloister_wire::Outcome;
-pub use draft::{Draft, Trace};
+pub use draft::Draft;
+pub use trace::Trace;
 
-use self::cache::Cache;
+use self::{cache::Cache, trace::Event};
 
 /// What a local run is given.
 #[derive(Debug)]
@@ -93,7 +95,8 @@ pub fn run(
             }
             Backing::Memory(source) => {
                 if let Some(watcher) = watcher {
-                    watcher.scratch(source.is_some());
+                    // Memory is not watched. A copy is an input, and what starts empty is scratch.
+                    watcher.note(if source.is_some() { Event::Listed } else { Event::Scratch });
                 }
                 let tree = Tree::new(grant << 32, quota.clone(), clock.clone());
                 (source.as_ref(), scratch::create(&tree, source.as_deref(), &guarded))

@@ -31,6 +31,8 @@ pub(crate) struct Computation {
 struct Round {
     inputs: BTreeMap<GuestPath, Arc<Bundle>>,
     running: BTreeSet<Name>,
+    /// Programs that run many times, and whose inputs have changed since they last started.
+    outdated: BTreeSet<Name>,
     /// The latest run of each program, in the order in which they ended.
     finished: Vec<Arc<Finished>>,
 }
@@ -79,6 +81,8 @@ impl Computation {
             return Err(Refusal::RoundEnded { round: permit.round });
         }
         self.check_vacant(&permit.input)?;
+        self.current
+            .outdate(&self.policy, self.policy.inputs()[&permit.input].consumers.iter().collect());
         self.current.inputs.insert(permit.input, Arc::new(bundle));
         Ok(permit.round)
     }
@@ -132,6 +136,8 @@ impl Computation {
             }
         }
         self.current.running.insert(program());
+        self.current.outdated.remove(name);
+        self.current.outdate(&self.policy, self.policy.downstream_of(name).collect());
         let code = self.programs[name].0.clone();
         Ok(Job {
             name: program(),
@@ -176,13 +182,28 @@ impl Computation {
             .filter(|(path, _)| !self.current.inputs.contains_key(*path))
             .map(|(path, input)| Missing::File { path: path.clone(), from: input.writer.clone() });
         let runs = (self.policy.upstream_of(name))
-            .filter(|upstream| self.current.run_of(upstream).is_none())
+            .filter(|upstream| !self.current.is_up_to_date(upstream))
             .map(|upstream| Missing::Run(upstream.clone()));
         module.into_iter().chain(inputs).chain(runs).collect()
     }
 }
 
 impl Round {
+    fn is_up_to_date(&self, program: &Name) -> bool {
+        self.run_of(program).is_some()
+            && !self.outdated.contains(program)
+            && !self.running.contains(program)
+    }
+
+    fn outdate<'a>(&mut self, policy: &'a Policy, mut programs: Vec<&'a Name>) {
+        while let Some(program) = programs.pop() {
+            if policy.programs[program].runs == Runs::Many && self.outdated.insert(program.clone())
+            {
+                programs.extend(policy.downstream_of(program));
+            }
+        }
+    }
+
     fn run_of(&self, program: &Name) -> Option<&Arc<Finished>> {
         self.finished.iter().find(|run| run.program() == program)
     }

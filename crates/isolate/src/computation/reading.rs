@@ -67,8 +67,8 @@ impl Computation {
         run.cloned().ok_or_else(|| Refusal::NotRun { program: program.clone() })
     }
 
-    /// Looks in `round`, or else in the latest that has something there. A writer may list what it
-    /// put, but not get it.
+    /// Looks in `round`, or else in the latest whose outputs there are complete, or else in the latest
+    /// that has anything there. A writer may list what it put, but not get it.
     pub(crate) fn find(
         &self,
         principal: &Name,
@@ -97,6 +97,18 @@ impl Computation {
         if !(granted || action == Action::List && *path == GuestPath::root()) {
             return Err(denied(principal, action, path.as_str()));
         }
+
+        let writes_here = |name: &&Name| {
+            policy
+                .outputs_of(name)
+                .any(|(root, output)| near(root) && allowed(&output.readers, None))
+        };
+        let producers: Vec<_> = policy.programs.keys().filter(writes_here).collect();
+        let is_complete = |round: &Round| {
+            !producers.is_empty() && producers.iter().all(|name| round.run_of(name).is_some())
+        };
+        let round =
+            round.or_else(|| Some(self.rounds(None).find(|(_, round)| is_complete(round))?.0));
 
         let mut found = Found {
             round: round.unwrap_or(self.round()),
