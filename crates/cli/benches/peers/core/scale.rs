@@ -21,13 +21,7 @@ pub(super) fn measure() -> Vec<Row> {
         ("100,000 files, put, copied and got", 100_000, many_files),
     ];
     let rows = jobs.into_iter().flat_map(|(name, size, job)| {
-        let ([small_time, small_memory], [time, memory]) = {
-            let warmed = |size| {
-                warm_memory(14 << 30);
-                job(size)
-            };
-            (warmed(size / 10), warmed(size))
-        };
+        let ([small_time, small_memory], [time, memory]) = (job(size / 10), job(size));
         let peer = "10 × a tenth";
         [
             Row::new(name, time, "s").beside(peer, 10.0 * small_time).speedup_of(0.7),
@@ -44,6 +38,7 @@ fn large_program(size: usize) -> [f64; 2] {
     world.write("p.wasm", module_of(size));
     world.agree(&program("p", &world.path("p.wasm"), ""));
     world.serve();
+    warm_memory(2 << 30);
     let time = seconds(|| {
         (world.by("analyst", "put p.wasm /programs/p").ok(), world.by("acme", "exec p").ok())
     });
@@ -68,8 +63,10 @@ fn mirror(mut world: World, files: usize) -> [f64; 2] {
     world.agree(&format!("{FILES}{}", probe("p", "mirror /in /out", GRANTS)));
     world.serve();
     world.by("analyst", &format!("put {} /programs/p", guest("probe.wasm").display())).ok();
-    let time = ["put in /in/", "exec p --receipt receipt", "get /out/ out"]
-        .map(|line| seconds(|| world.by("acme", line).ok()));
+    let time = ["put in /in/", "exec p --receipt receipt", "get /out/ out"].map(|line| {
+        warm_memory(6 << 30);
+        seconds(|| world.by("acme", line).ok())
+    });
     let memory = peak_mib(&world.isolate_process()).unwrap();
     world.stop();
     assert_eq!(std::fs::read_dir(world.path("out")).unwrap().count(), files);
