@@ -94,7 +94,8 @@ impl Attestation {
     pub fn verify(&self, expected: &Expected<'_>, purpose: &Purpose) -> Result<Verified, Error> {
         let claims = self.evidence.appraise(expected.trust, expected.at)?;
         let root = self.proof.root(self.subject.leaf(purpose, &self.salt));
-        if root.map(ReportData::from) != Some(claims.report_data) {
+        let bound = root.map(ReportData::from);
+        if bound.is_none_or(|bound| *bound.for_platform(claims.platform) != *claims.report_data) {
             return Err(Error::NotBound);
         }
         let subject = self.subject.clone();

@@ -2,15 +2,14 @@
 
 use cloister_policy::{Digest, Platform, Printable};
 
+use crate::Check;
+
 /// A check that failed, with what was expected and what was found.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[allow(missing_docs, reason = "the messages say it")]
 pub enum Error {
-    #[error("the evidence comes from {0}, a platform that the policy does not trust")]
-    UntrustedPlatform(Platform),
-
-    #[error("the {platform} evidence is malformed: {what}")]
-    Malformed { platform: Platform, what: &'static str },
+    #[error("the {platform} evidence is refused{}", failed.iter().map(|check| format!("\n  {check}")).collect::<String>())]
+    Refused { platform: Platform, failed: Vec<Check> },
 
     #[error("the evidence was made for something else, so it is replayed, relayed or altered")]
     NotBound,
@@ -21,3 +20,8 @@ pub enum Error {
     #[error("this is isolate `{}`, not `{expected}`", Printable(actual))]
     WrongIsolate { expected: String, actual: String },
 }
+
+/// Evidence or collateral that cannot be read far enough to check it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct Malformed(pub &'static str);

@@ -71,7 +71,9 @@ fn only_the_expected_isolate_on_a_named_platform_is_accepted() {
     let (attestation, trust) = (attest(&Purpose::Receipt), Trust::insecure_dev());
     let refusal = |expected| attestation.verify(&expected, &Purpose::Receipt).unwrap_err();
     let nothing = Trust::default();
-    assert_eq!(refusal(expected(&nothing)), Error::UntrustedPlatform(Platform::InsecureDev));
+    assert!(
+        matches!(refusal(expected(&nothing)), Error::Refused { failed, .. } if failed[0].name == "platform")
+    );
     assert!(matches!(
         refusal(Expected { policy: Digest([7; 32]), ..expected(&trust) }),
         Error::WrongPolicy { .. }
@@ -85,12 +87,15 @@ fn only_the_expected_isolate_on_a_named_platform_is_accepted() {
 #[test]
 fn no_byte_of_a_report_can_change() {
     let good = attest(&Purpose::Receipt);
-    let Evidence::InsecureDev { report } = &good.evidence;
+    let report = &good.evidence.report.0;
     for index in 0..report.len() {
         let mut flipped = report.clone();
         flipped[index] ^= 1;
         for report in [flipped, report[..index].to_vec()] {
-            let bad = Attestation { evidence: Evidence::InsecureDev { report }, ..good.clone() };
+            let bad = Attestation {
+                evidence: Evidence::new(Platform::InsecureDev, report),
+                ..good.clone()
+            };
             assert!(bad.verify(&expected(&Trust::insecure_dev()), &Purpose::Receipt).is_err());
         }
     }

@@ -36,7 +36,7 @@ struct Exposure {
 impl Difference {
     /// Compares content, so comments, order and spelling make no difference.
     pub fn between(old: &Policy, new: &Policy) -> Self {
-        let (old_keys, new_keys) = (settings(old), settings(new));
+        let (old_keys, new_keys) = (settings(&**old), settings(&**new));
         let keys: BTreeSet<_> = old_keys.keys().chain(new_keys.keys()).collect();
         let changes = keys
             .into_iter()
@@ -66,8 +66,8 @@ fn only_in(one: &Explanation, other: &Explanation) -> Vec<Exposure> {
 }
 
 /// Every value that is not at its default, under its dotted key.
-fn settings(policy: &Policy) -> BTreeMap<String, Value> {
-    let root = serde_json::to_value(&**policy).expect("every key in a policy is a string");
+pub(crate) fn settings(table: &impl Serialize) -> BTreeMap<String, Value> {
+    let root = serde_json::to_value(table).expect("every key in a policy is a string");
     let mut settings = BTreeMap::new();
     let mut pending = vec![(Vec::new(), root)];
     while let Some((keys, value)) = pending.pop() {

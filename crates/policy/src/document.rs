@@ -10,10 +10,11 @@ use std::{
     str::FromStr,
 };
 
-use rustls_pki_types::{CertificateDer, pem::PemObject};
 use serde::{Deserialize, Serialize};
 
-use crate::{Bytes, Digest, GuestPath, Name, Period, Trust, ValueError, text::string_value};
+use crate::{
+    Bytes, Certificate, Digest, GuestPath, Name, Period, Trust, ValueError, text::string_value,
+};
 
 /// A Cloister policy: who may put, run and read what. All else is denied.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -41,6 +42,13 @@ pub struct Document {
     /// What a program or a principal may use up.
     #[serde(default, skip_serializing_if = "is_default")]
     pub limits: Limits,
+    /// Lets stock TLS clients in, on the word of this authority.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub authority: Option<Authority>,
+    /// Lets stock TLS clients in under these DNS names, with a certificate from a public CA. Such a
+    /// certificate proves nothing about the policy or the platform.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub insecure_public_names: BTreeSet<String>,
 }
 
 /// How a party proves who it is.
@@ -51,12 +59,17 @@ pub enum Principal {
     /// With the key whose id `cloister keygen` printed.
     Key(Digest),
     /// With any client certificate from this CA, given in PEM. A whole fleet is one principal.
-    Ca(Authority),
+    Ca(Certificate),
 }
 
-/// The certificate of a CA.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Authority(pub CertificateDer<'static>);
+/// The service that certifies isolates for stock clients.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "tools", derive(schemars::JsonSchema))]
+#[serde(deny_unknown_fields)]
+pub struct Authority {
+    /// The id of its root key, which `cloister authority init` prints.
+    pub key: Digest,
+}
 
 /// Who may put and get a path.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -234,35 +247,7 @@ impl fmt::Display for ClockAccess {
     }
 }
 
-impl FromStr for Authority {
-    type Err = ValueError;
-
-    fn from_str(text: &str) -> Result<Self, ValueError> {
-        let unindented: Vec<_> = text.lines().map(str::trim).collect();
-        let unindented = unindented.join("\n");
-        let mut certificates = CertificateDer::pem_slice_iter(unindented.as_bytes());
-        match (certificates.next(), certificates.next()) {
-            (Some(Ok(der)), None) if webpki::anchor_from_trusted_cert(&der).is_ok() => {
-                Ok(Self(der))
-            }
-            // The first line alone: the rest could be a private key, pasted by mistake.
-            _ => Err(ValueError::new(
-                text.trim().lines().next().unwrap_or_default(),
-                "the start of exactly one valid certificate in PEM",
-            )),
-        }
-    }
-}
-
-impl fmt::Display for Authority {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let unix = pem::EncodeConfig::new().set_line_ending(pem::LineEnding::LF);
-        f.write_str(&pem::encode_config(&pem::Pem::new("CERTIFICATE", &*self.0), unix))
-    }
-}
-
 string_value!(ClockAccess, ClockAccess::to_string, "^(precise$|deny$|[0-9])");
-string_value!(Authority, Authority::to_string, "BEGIN CERTIFICATE");
 
 pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()

@@ -169,6 +169,24 @@ fn warnings(policy: &Policy, flows: &[InputFlow]) -> Vec<String> {
         warnings
             .push("The platform is insecure_dev: the host can read and change everything.".into());
     }
+    if policy.trust.names(Platform::Tpm) {
+        warnings.push("A TPM vouches only for what booted. Whoever controls that machine's hypervisor or hardware can read the isolate, unless it is a confidential VM.".into());
+    }
+    for key in policy.trust.weakening_keys() {
+        warnings.push(format!("trust.{key} accepts evidence that is refused by default."));
+    }
+    if let Some(authority) = &policy.authority {
+        warnings.push(format!(
+            "The authority {} is trusted: it can pose as the isolate to stock clients, which rely on its certificate for {}.",
+            authority.key, policy.dns_name()
+        ));
+    }
+    for name in &policy.insecure_public_names {
+        warnings.push(format!("A stock client that relies on a public certificate for {name} has checked no policy, and may be talking to the host."));
+    }
+    if policy.admits_stock_clients() {
+        warnings.push("A stock client does not remember which instance took its input, so a host that fakes a crash can get it to put again.".into());
+    }
     let providers: BTreeSet<_> = flows.iter().flat_map(|flow| &flow.trusted_providers).collect();
     for provider in providers {
         warnings.push(format!(

@@ -5,6 +5,7 @@
 
 #![forbid(unsafe_code)]
 
+mod anchor;
 mod digest;
 mod document;
 mod error;
@@ -25,6 +26,7 @@ pub mod explain;
 
 use std::ops::Deref;
 
+pub use anchor::{Anchor, Certificate};
 pub use digest::{Digest, Hasher, canonical_json};
 pub use document::{
     Access, Authority, ClockAccess, Document, Engine, Limits, Principal, Program, RandomAccess,
@@ -35,7 +37,10 @@ pub use flow::{Input, Output};
 pub use name::Name;
 pub use path::GuestPath;
 pub use text::{Printable, ValueError};
-pub use trust::{InsecureDev, Platform, Trust};
+pub use trust::{
+    CcaTrust, Hex, InsecureDev, IntelTcb, IntelTrust, Measurement, NitroTrust, Platform, SnpTcb,
+    SnpTrust, TcbStatus, TpmTrust, Trust,
+};
 pub use units::{Bytes, Period};
 
 /// The longest policy text that is parsed.
@@ -60,6 +65,16 @@ impl Policy {
         Self::new(document).map_err(|error| error.locate(&text))
     }
 
+    /// Reads back what [`canonical_form`](Self::canonical_form) gave.
+    pub fn from_canonical_form(json: &str) -> Result<Self, Error> {
+        if json.len() > MAX_TEXT_LEN {
+            return Err(Error::too_long(json.len()));
+        }
+        Self::new(serde_json::from_str(json).map_err(|error| {
+            Error::at(&[], Printable(&error.to_string()).to_string(), "use the same release")
+        })?)
+    }
+
     /// Checks a document that a program has put together.
     pub fn new(document: Document) -> Result<Self, Error> {
         let flow = rules::check(&document)?;
@@ -71,6 +86,17 @@ impl Policy {
     /// What the parties compare to know that they mean the same policy.
     pub fn digest(&self) -> Digest {
         self.digest
+    }
+
+    /// The name that the authority certifies isolates under. It spells the whole digest.
+    pub fn dns_name(&self) -> String {
+        let label = data_encoding::BASE32_NOPAD.encode(&self.digest.0).to_ascii_lowercase();
+        format!("{label}.cloister.internal")
+    }
+
+    /// Whether clients may connect without asking for evidence.
+    pub fn admits_stock_clients(&self) -> bool {
+        self.authority.is_some() || !self.insecure_public_names.is_empty()
     }
 
     /// The text that [`digest`](Self::digest) covers.

@@ -39,11 +39,18 @@ fn header(document: &Document) -> Result<(), Error> {
             "upgrade Cloister, or write `version = 1`",
         ));
     }
-    if document.trust.platforms().next().is_none() {
+    document.trust.check()?;
+    let is_canonical = |name: &str| {
+        rustls_pki_types::DnsName::try_from(name).is_ok()
+            && name == name.to_lowercase()
+            && !name.ends_with('.')
+            && !name.ends_with(".internal")
+    };
+    if let Some(name) = document.insecure_public_names.iter().find(|name| !is_canonical(name)) {
         return Err(Error::at(
-            &["trust"],
-            "the policy trusts no platform",
-            "name one, such as `[trust.insecure_dev]` for development",
+            &["insecure_public_names", name],
+            format!("`{}` is not a public DNS name", Printable(name)),
+            "write it in lower case, as in `isolate.example.com`",
         ));
     }
     if document.programs.len() > MAX_PROGRAMS {
