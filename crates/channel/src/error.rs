@@ -25,7 +25,10 @@ pub enum Error {
     CannotAttest,
 
     #[error("the platform gave no evidence: {0}")]
-    Attester(io::ErrorKind),
+    Attester(String),
+
+    #[error("it refuses: {0}")]
+    Declined(String),
 
     #[error(transparent)]
     Refused(#[from] cloister_attest::Error),

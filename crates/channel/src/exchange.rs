@@ -2,6 +2,9 @@
 //!
 //! The client says whether it wants evidence. The server answers, and says whether it wants some
 //! too. If so, the client answers that, having first checked the server.
+//!
+//! An isolate that applies to an authority knows what it will be asked, and opens with its evidence
+//! and the policy to judge that by.
 
 use std::{
     io,
@@ -9,16 +12,22 @@ use std::{
     task::{Context, Poll},
 };
 
-use cloister_attest::{Attestation, Expected, PROTOCOL_VERSION, Purpose, Role, Verified};
-use cloister_policy::Digest;
+use cloister_attest::{
+    Attestation, Expected, PROTOCOL_VERSION, Purpose, Role, Timestamp, Verified,
+};
+use cloister_policy::{Digest, Policy};
 use serde::{Deserialize, Serialize};
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader, ReadBuf};
+use tokio::io::{
+    AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader, ReadBuf,
+};
 use tokio_rustls::TlsStream;
 
 use crate::{Error, PeerKey, Prover};
 
 /// Room for a hardware quote with its collateral.
 const MAX_EVIDENCE_LEN: u32 = 1 << 20;
+/// Room for that and a policy, with some escapes.
+const MAX_APPLICATION_LEN: u32 = 3 << 20;
 /// Room for a message that carries none.
 const MAX_QUESTION_LEN: u32 = 1 << 10;
 
@@ -50,12 +59,18 @@ pub struct Session<S, Peer> {
 #[derive(Debug)]
 pub struct KeyOnly;
 
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 struct Message {
     version: u32,
     wants_evidence: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     attestation: Option<Attestation>,
+    /// In canonical form, from an applicant.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    policy: Option<String>,
+    /// Why an applicant is turned away.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    refusal: Option<String>,
 }
 
 impl<S: AsyncRead + AsyncWrite + Unpin> Unverified<S> {
@@ -66,13 +81,67 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Unverified<S> {
         prover: Option<&Prover>,
     ) -> Result<Session<S, Verified>, Error> {
         let peer = self.exchange(Some(expected), prover).await?.ok_or(Error::NoEvidence)?;
-        Ok(Session { stream: self.stream, peer_key: self.peer_key, peer })
+        Ok(self.into_session(peer))
     }
 
     /// Gives evidence to a peer that has none to give, such as a principal.
     pub async fn prove(mut self, prover: &Prover) -> Result<Session<S, KeyOnly>, Error> {
         self.exchange(None, Some(prover)).await?;
-        Ok(Session { stream: self.stream, peer_key: self.peer_key, peer: KeyOnly })
+        Ok(self.into_session(KeyOnly))
+    }
+
+    /// The same for a server, except that a client which starts to speak anything else, as a stock
+    /// client does, is taken to rely on the certificate.
+    pub async fn prove_if_asked(mut self, prover: &Prover) -> Result<Session<S, KeyOnly>, Error> {
+        // A message starts with its length, and no HTTP request with a zero.
+        match self.stream.fill_buf().await.map_err(Error::Exchange)? {
+            [0, ..] => self.prove(prover).await,
+            _ => Ok(self.into_session(KeyOnly)),
+        }
+    }
+
+    /// Applies to an authority, with evidence and the canonical form of the policy.
+    pub async fn apply(
+        mut self,
+        prover: &Prover,
+        policy: &str,
+    ) -> Result<Session<S, KeyOnly>, Error> {
+        let attestation = Some(prover.prove(&self.own_purpose()).await?);
+        self.send(Message { attestation, policy: Some(policy.into()), ..Message::default() })
+            .await?;
+        match self.receive(MAX_EVIDENCE_LEN).await?.refusal {
+            Some(reason) => Err(Error::Declined(reason)),
+            None => Ok(self.into_session(KeyOnly)),
+        }
+    }
+
+    /// Hears an application. `serves` may object to the policy before any evidence is looked at, and
+    /// the evidence is then judged by that policy, whose digest is computed here.
+    pub async fn admit(
+        mut self,
+        at: Timestamp,
+        serves: impl FnOnce(&Policy) -> Result<(), String>,
+    ) -> Result<(Session<S, Verified>, Policy), Error> {
+        let application = self.receive(MAX_APPLICATION_LEN).await?;
+        let judge = || {
+            let policy =
+                Policy::from_canonical_form(application.policy.as_deref().ok_or(Error::Malformed)?);
+            let policy = policy
+                .map_err(|error| Error::Declined(format!("the policy is not valid: {error}")))?;
+            serves(&policy).map_err(Error::Declined)?;
+            let isolate = self
+                .appraise(Some(&Expected::of(&policy, at)), &application)?
+                .ok_or(Error::NoEvidence)?;
+            Ok((isolate, policy))
+        };
+        let judged: Result<_, Error> = judge();
+        let refusal = judged.as_ref().err().map(|error| match error {
+            Error::Declined(reason) => reason.clone(),
+            other => other.to_string(),
+        });
+        let told = self.send(Message { refusal, ..Message::default() }).await;
+        let (isolate, policy) = judged?;
+        told.map(|()| (self.into_session(isolate), policy))
     }
 
     pub(crate) fn new(
@@ -86,6 +155,14 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Unverified<S> {
         Ok(Self { stream, role, own_key, peer_key, exporter })
     }
 
+    fn into_session<Peer>(self, peer: Peer) -> Session<S, Peer> {
+        Session { stream: self.stream, peer_key: self.peer_key, peer }
+    }
+
+    fn own_purpose(&self) -> Purpose {
+        Purpose::Session { role: self.role, tls_key: self.own_key, exporter: self.exporter }
+    }
+
     async fn exchange(
         &mut self,
         expected: Option<&Expected<'_>>,
@@ -94,22 +171,24 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Unverified<S> {
         let asking = expected.is_some();
         match self.role {
             Role::Client => {
-                self.send(asking, None).await?;
-                let answer = self.receive(asking).await?;
+                self.send(Message { wants_evidence: asking, ..Message::default() }).await?;
+                let answer = self.receive(MAX_EVIDENCE_LEN).await?;
                 let server = self.appraise(expected, &answer)?;
                 if let Some(attestation) = self.attest_if_asked(&answer, prover).await? {
-                    self.send(false, Some(attestation)).await?;
+                    self.send(Message { attestation: Some(attestation), ..Message::default() })
+                        .await?;
                 }
                 Ok(server)
             }
             Role::Server => {
-                let question = self.receive(false).await?;
+                let question = self.receive(MAX_QUESTION_LEN).await?;
                 let attestation = self.attest_if_asked(&question, prover).await?;
-                self.send(asking, attestation).await?;
+                self.send(Message { wants_evidence: asking, attestation, ..Message::default() })
+                    .await?;
                 if !asking {
                     return Ok(None);
                 }
-                let answer = self.receive(true).await?;
+                let answer = self.receive(MAX_EVIDENCE_LEN).await?;
                 self.appraise(expected, &answer)
             }
         }
@@ -123,8 +202,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Unverified<S> {
         if !message.wants_evidence {
             return Ok(None);
         }
-        let purpose =
-            Purpose::Session { role: self.role, tls_key: self.own_key, exporter: self.exporter };
+        let purpose = self.own_purpose();
         prover.ok_or(Error::CannotAttest)?.prove(&purpose).await.map(Some)
     }
 
@@ -146,29 +224,30 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Unverified<S> {
         Ok(Some(attestation.verify(expected, &purpose)?))
     }
 
-    async fn send(
-        &mut self,
-        wants_evidence: bool,
-        attestation: Option<Attestation>,
-    ) -> Result<(), Error> {
-        let message = Message { version: PROTOCOL_VERSION, wants_evidence, attestation };
-        let json = serde_json::to_vec(&message).expect("a message has no maps");
+    async fn send(&mut self, message: Message) -> Result<(), Error> {
+        let message = Message { version: PROTOCOL_VERSION, ..message };
+        let json = serde_json::to_vec(&message).expect("a message's maps have plain keys");
         let frame = [&(json.len() as u32).to_be_bytes(), json.as_slice()].concat();
         self.stream.write_all(&frame).await.map_err(Error::Exchange)?;
         self.stream.flush().await.map_err(Error::Exchange)
     }
 
-    async fn receive(&mut self, with_evidence: bool) -> Result<Message, Error> {
+    async fn receive(&mut self, limit: u32) -> Result<Message, Error> {
         let len = self.stream.read_u32().await.map_err(Error::Exchange)?;
-        if len > if with_evidence { MAX_EVIDENCE_LEN } else { MAX_QUESTION_LEN } {
+        if len > limit {
             return Err(Error::Malformed);
         }
-        let mut json = vec![0; len as usize];
-        self.stream.read_exact(&mut json).await.map_err(Error::Exchange)?;
+        // Room is made as bytes come, not on a stranger's word.
+        let mut json = Vec::with_capacity(len.min(64 << 10) as usize);
+        (&mut self.stream)
+            .take(len.into())
+            .read_to_end(&mut json)
+            .await
+            .map_err(Error::Exchange)?;
         let message: Message = serde_json::from_slice(&json).map_err(|_| Error::Malformed)?;
         if message.version != PROTOCOL_VERSION {
             // Lets a later client say which of the two needs an upgrade.
-            let _ = self.send(false, None).await;
+            let _ = self.send(Message::default()).await;
             return Err(Error::Version { ours: PROTOCOL_VERSION, theirs: message.version });
         }
         Ok(message)

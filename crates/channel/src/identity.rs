@@ -1,14 +1,19 @@
 //! Keys, and the certificates that carry them through TLS.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
+use cloister_attest::Timestamp;
 use cloister_policy::Digest;
 use rcgen::{CertificateParams, DistinguishedName, DnType, KeyPair};
 use rustls::{
     crypto::aws_lc_rs::sign::any_supported_type,
-    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
-    sign::CertifiedKey,
+    pki_types::{CertificateDer, PrivateKeyDer, ServerName, TrustAnchor, UnixTime, pem::PemObject},
+    sign::{CertifiedKey, SigningKey},
 };
+
+use webpki::{EndEntityCert, KeyUsage};
+
+use crate::tls::PROVIDER;
 
 /// A private key and a certificate for it.
 #[derive(Clone, Debug)]
@@ -30,7 +35,7 @@ pub struct NewKey {
 /// The key that a peer has proved it holds, and the certificates that it came with.
 #[derive(Clone, Debug)]
 pub struct PeerKey {
-    pub(crate) chain: Vec<CertificateDer<'static>>,
+    chain: Vec<CertificateDer<'static>>,
     id: Digest,
 }
 
@@ -56,13 +61,24 @@ impl NewKey {
         let id = Digest::of(rcgen::PublicKeyData::subject_public_key_info(&key));
         Self { key: key.serialize_pem(), certificate: certificate.pem(), id }
     }
+
+    /// A request to a CA, in PEM, for a certificate with these DNS names.
+    pub fn request(&self, names: &BTreeSet<String>) -> Result<String, rcgen::Error> {
+        let mut params = CertificateParams::new(Vec::from_iter(names.iter().cloned()))?;
+        params.distinguished_name = DistinguishedName::new();
+        params.serialize_request(&KeyPair::from_pem(&self.key)?)?.pem()
+    }
+
+    /// The key with its self-signed certificate.
+    pub fn identity(&self) -> Identity {
+        Identity::from_pem(&self.key, Some(&self.certificate)).expect("the key was just made")
+    }
 }
 
 impl Identity {
     /// An identity that lives as long as the process. Nothing in its certificate names Cloister.
     pub fn ephemeral() -> Self {
-        let new = NewKey::generate("localhost");
-        Self::from_pem(&new.key, Some(&new.certificate)).expect("the key was just made")
+        NewKey::generate("localhost").identity()
     }
 
     /// Reads a private key. Without `certificates` it signs one for itself.
@@ -76,8 +92,24 @@ impl Identity {
                 vec![certificate.map_err(|_| KeyError::Unsupported)?.into()]
             }
         };
+        Self::new(any_supported_type(&key).map_err(|_| KeyError::Unsupported)?, chain)
+    }
+
+    /// The same key, with other certificates, in DER.
+    pub fn with_chain(&self, chain: impl IntoIterator<Item = Vec<u8>>) -> Result<Self, KeyError> {
+        Self::new(self.certified.key.clone(), chain.into_iter().map(Into::into).collect())
+    }
+
+    /// The same key, with other certificates, in PEM.
+    pub fn with_pem_chain(&self, chain: &str) -> Result<Self, KeyError> {
+        Self::new(self.certified.key.clone(), read_certificates(chain)?)
+    }
+
+    fn new(
+        key: Arc<dyn SigningKey>,
+        chain: Vec<CertificateDer<'static>>,
+    ) -> Result<Self, KeyError> {
         let id = PeerKey::new(chain.clone())?.id;
-        let key = any_supported_type(&key).map_err(|_| KeyError::Unsupported)?;
         let certified = CertifiedKey::new(chain, key);
         certified.keys_match().map_err(|_| KeyError::Mismatch)?;
         Ok(Self { certified: Arc::new(certified), id })
@@ -105,8 +137,52 @@ impl PeerKey {
         self.id
     }
 
+    /// Its SubjectPublicKeyInfo, in DER.
+    pub fn public_key(&self) -> Option<Vec<u8>> {
+        Some(EndEntityCert::try_from(self.chain.first()?).ok()?.subject_public_key_info().to_vec())
+    }
+
+    /// Whether it is a server's key for `name`, under a root that ends its chain and has the id `root`.
+    pub fn is_certified(&self, root: Digest, name: &str, at: Timestamp) -> bool {
+        let last = self
+            .chain
+            .last()
+            .filter(|last| Self::new(vec![(*last).clone()]).is_ok_and(|key| key.id == root));
+        let anchor = last.and_then(|last| webpki::anchor_from_trusted_cert(last).ok());
+        let leaf = anchor.and_then(|anchor| self.under(&anchor, KeyUsage::server_auth(), at));
+        leaf.zip(ServerName::try_from(name).ok())
+            .is_some_and(|(leaf, name)| leaf.verify_is_valid_for_subject_name(&name).is_ok())
+    }
+
+    /// Its certificate, if the chain leads to `anchor` and allows `usage`.
+    pub(crate) fn under(
+        &self,
+        anchor: &TrustAnchor<'_>,
+        usage: KeyUsage,
+        at: Timestamp,
+    ) -> Option<EndEntityCert<'_>> {
+        let (leaf, intermediates) = self.chain.split_first()?;
+        let leaf = EndEntityCert::try_from(leaf).ok()?;
+        let (algorithms, at) = (
+            PROVIDER.signature_verification_algorithms.all,
+            UnixTime::since_unix_epoch(Duration::from_secs(at.unix())),
+        );
+        let valid = leaf
+            .verify_for_usage(
+                algorithms,
+                std::slice::from_ref(anchor),
+                intermediates,
+                at,
+                usage,
+                None,
+                None,
+            )
+            .is_ok();
+        valid.then_some(leaf)
+    }
+
     pub(crate) fn new(chain: Vec<CertificateDer<'static>>) -> Result<Self, KeyError> {
-        let leaf = chain.first().and_then(|der| webpki::EndEntityCert::try_from(der).ok());
+        let leaf = chain.first().and_then(|der| EndEntityCert::try_from(der).ok());
         let id = Digest::of(leaf.ok_or(KeyError::NoCertificate)?.subject_public_key_info());
         Ok(Self { chain, id })
     }

@@ -9,6 +9,7 @@
 mod error;
 mod exchange;
 mod identity;
+mod lobby;
 mod prover;
 mod roster;
 mod tls;
@@ -16,6 +17,7 @@ mod tls;
 pub use error::Error;
 pub use exchange::{KeyOnly, Session, Unverified};
 pub use identity::{Identity, KeyError, NewKey, PeerKey};
+pub use lobby::Lobby;
 pub use prover::Prover;
 pub use roster::Roster;
 pub use tls::{Acceptor, Connector};

@@ -1,13 +1,13 @@
 //! Finds the principal behind a TLS key.
 
-use std::{collections::HashMap, time::Duration};
+use std::collections::HashMap;
 
 use cloister_attest::Timestamp;
 use cloister_policy::{Digest, Name, Policy, Principal};
-use rustls::pki_types::{TrustAnchor, UnixTime};
-use webpki::{EndEntityCert, KeyUsage};
+use rustls::pki_types::TrustAnchor;
+use webpki::KeyUsage;
 
-use crate::{PeerKey, tls::PROVIDER};
+use crate::PeerKey;
 
 /// The principals of a policy, by their credentials.
 #[derive(Debug)]
@@ -24,7 +24,8 @@ impl Roster {
             match principal {
                 Principal::Key(id) => drop(roster.keys.insert(*id, name.clone())),
                 Principal::Ca(authority) => {
-                    let anchor = webpki::anchor_from_trusted_cert(&authority.0);
+                    let der = authority.0.as_slice().into();
+                    let anchor = webpki::anchor_from_trusted_cert(&der);
                     roster.fleets.extend(anchor.map(|anchor| (name.clone(), anchor.to_owned())));
                 }
             }
@@ -37,20 +38,10 @@ impl Roster {
         if let Some(name) = self.keys.get(&peer.id()) {
             return Some(name);
         }
-        let (leaf, intermediates) = peer.chain.split_first()?;
-        let leaf = EndEntityCert::try_from(leaf).ok()?;
-        let mut fleets = self.fleets.iter().filter(|(_, anchor)| {
-            leaf.verify_for_usage(
-                PROVIDER.signature_verification_algorithms.all,
-                std::slice::from_ref(anchor),
-                intermediates,
-                UnixTime::since_unix_epoch(Duration::from_secs(now.unix())),
-                KeyUsage::client_auth(),
-                None,
-                None,
-            )
-            .is_ok()
-        });
+        let mut fleets = self
+            .fleets
+            .iter()
+            .filter(|(_, anchor)| peer.under(anchor, KeyUsage::client_auth(), now).is_some());
         match (fleets.next(), fleets.next()) {
             (Some((name, _)), None) => Some(name),
             _ => None,

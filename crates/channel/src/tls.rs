@@ -2,12 +2,14 @@
 //! early data, so that every session has secrets of its own for evidence to bind.
 
 use std::{
+    collections::{BTreeMap, BTreeSet},
     net::Ipv4Addr,
     sync::{Arc, LazyLock},
 };
 
 use cloister_attest::Role;
 use cloister_policy::Digest;
+use parking_lot::RwLock;
 use rustls::{
     ClientConfig, DigitallySignedStruct, DistinguishedName, ServerConfig, SignatureScheme,
     client::{
@@ -17,10 +19,10 @@ use rustls::{
     crypto::{CryptoProvider, verify_tls13_signature},
     pki_types::{CertificateDer, ServerName, UnixTime},
     server::{
-        NoServerSessionStorage,
+        ClientHello, NoServerSessionStorage, ResolvesServerCert,
         danger::{ClientCertVerified, ClientCertVerifier},
     },
-    sign::SingleCertAndKey,
+    sign::{CertifiedKey, SingleCertAndKey},
     version::TLS13,
 };
 use tokio::io::{AsyncRead, AsyncWrite, BufReader};
@@ -47,7 +49,15 @@ pub struct Connector {
 #[derive(Clone)]
 pub struct Acceptor {
     tls: TlsAcceptor,
+    chains: Arc<Chains>,
     own_key: Digest,
+}
+
+/// The certificates for one key.
+#[derive(Debug)]
+struct Chains {
+    usual: RwLock<Arc<CertifiedKey>>,
+    by_name: RwLock<BTreeMap<String, Arc<CertifiedKey>>>,
 }
 
 impl Connector {
@@ -87,14 +97,31 @@ impl Connector {
 impl Acceptor {
     /// Answers as `identity`, and requires a certificate of every client.
     pub fn new(identity: &Identity) -> Self {
+        let chains = Arc::new(Chains {
+            usual: identity.certified.clone().into(),
+            by_name: RwLock::default(),
+        });
         let mut config = ServerConfig::builder_with_provider(PROVIDER.clone())
             .with_protocol_versions(&[&TLS13])
             .expect("the provider has TLS 1.3")
             .with_client_cert_verifier(Arc::new(HoldsItsKey))
-            .with_cert_resolver(Arc::new(SingleCertAndKey::from(identity.certified.clone())));
+            .with_cert_resolver(chains.clone());
         config.session_storage = Arc::new(NoServerSessionStorage {});
         config.send_tls13_tickets = 0;
-        Self { tls: Arc::new(config).into(), own_key: identity.id() }
+        Self { tls: Arc::new(config).into(), chains, own_key: identity.id() }
+    }
+
+    /// Shows new handshakes the certificates of `identity`, which must have the same key.
+    pub fn present(&self, identity: &Identity) {
+        *self.chains.usual.write() = identity.certified.clone();
+    }
+
+    /// The same, for the clients that ask for one of `names`.
+    pub fn present_as(&self, names: &BTreeSet<String>, identity: &Identity) {
+        self.chains
+            .by_name
+            .write()
+            .extend(names.iter().map(|name| (name.clone(), identity.certified.clone())));
     }
 
     /// Does the TLS handshake over `io`. The caller sets the deadline.
@@ -111,6 +138,13 @@ impl Acceptor {
         connection.set_buffer_limit(Some(SEND_BUFFER));
         let exporter = exporter(connection)?;
         Unverified::new(stream.into(), Role::Server, self.own_key, exporter)
+    }
+}
+
+impl ResolvesServerCert for Chains {
+    fn resolve(&self, hello: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
+        let named = hello.server_name().and_then(|name| self.by_name.read().get(name).cloned());
+        Some(named.unwrap_or_else(|| self.usual.read().clone()))
     }
 }
 

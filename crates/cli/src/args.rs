@@ -5,7 +5,9 @@ use std::path::PathBuf;
 use clap::{Args, Parser, Subcommand};
 use cloister_policy::{GuestPath, ValueError};
 
-use crate::commands::{init, keygen, policy, principal, rehearse, run, serve, verify};
+use crate::commands::{authority, init, keygen, policy, principal, rehearse, run, serve, verify};
+
+pub(crate) const DEFAULT_POLICY: &str = "cloister.toml";
 
 /// Runs programs on machines that nobody trusts, over data from parties who do not trust each other
 #[derive(Parser)]
@@ -28,7 +30,7 @@ pub(crate) struct Common {
         long,
         global = true,
         env = "CLOISTER_POLICY",
-        default_value = "cloister.toml",
+        default_value = DEFAULT_POLICY,
         value_name = "FILE"
     )]
     pub(crate) policy: PathBuf,
@@ -77,6 +79,10 @@ pub(crate) enum Command {
     Status,
     /// Fetch the receipt of a run, whoever started it
     Receipt(principal::Receipt),
+    /// Carry local HTTP clients to the isolate, with fresh evidence for each connection
+    Connect(principal::Connect),
+    /// Certify isolates for stock TLS clients
+    Authority(authority::Args),
     /// Check a record offline
     #[command(subcommand)]
     Verify(verify::Command),

@@ -91,6 +91,9 @@ impl From<Client> for Failure {
             Client::Local { source, .. } if source.kind() == io::ErrorKind::BrokenPipe => {
                 return Self::other("");
             }
+            Client::Listen { .. } => {
+                (Code::Usage, "give a free port on 127.0.0.1, or the path of a Unix socket")
+            }
             Client::Unreachable { .. } => {
                 (Code::Other, "check --isolate, and that the host has run `cloister serve`")
             }
@@ -143,7 +146,7 @@ impl From<&Refusal> for Failure {
             Refusal::UnknownKey { .. } => {
                 "check --key, or have it added with `cloister policy add-principal`"
             }
-            Refusal::Denied { .. } | Refusal::UnknownProgram { .. } => {
+            Refusal::Denied { .. } | Refusal::UnknownProgram { .. } | Refusal::FromWebPage => {
                 "`cloister policy explain` says who may do what"
             }
             Refusal::AlreadyPut { .. } => {
@@ -200,10 +203,25 @@ impl From<StartError> for Failure {
             StartError::Untrusted(_) => {
                 (Code::Usage, "leave --platform out, or name one from [trust]")
             }
-            StartError::NoPlatform | StartError::Failed(_) => {
-                (Code::Other, "check --listen, and run `cloister doctor`")
+            StartError::Authority(_) => {
+                (Code::Usage, "give --authority exactly when the policy has [authority]")
             }
+            StartError::Collateral(_) => (
+                Code::Other,
+                "try again, or name a --mirror, or give --collateral files and --offline",
+            ),
+            StartError::NoPlatform(_) => (
+                Code::Other,
+                "run `cloister doctor`; `cloister rehearse` tries a policy without hardware",
+            ),
+            StartError::Failed(_) => (Code::Other, "check --listen, and run `cloister doctor`"),
         };
         Self::new(code, error).help(help)
+    }
+}
+
+impl From<cloister_authority::Error> for Failure {
+    fn from(error: cloister_authority::Error) -> Self {
+        Self::other(error).help("check --state; `cloister authority init` makes it, and `cloister authority rotate` a new working key")
     }
 }

@@ -13,6 +13,7 @@ use serde::de::DeserializeOwned;
 use crate::{args::Common, failure::Failure};
 
 const MAX_KEY_LEN: u64 = 1 << 20;
+const MAX_EVIDENCE_LEN: u64 = 16 << 20;
 const MAX_RECORD_LEN: u64 = 1 << 30;
 /// As much as a 32-bit module can be.
 const MAX_PROGRAM_LEN: u64 = 1 << 32;
@@ -67,6 +68,10 @@ pub(crate) fn identity(common: &Common, policy: &Policy) -> Result<Identity, Fai
         true => key(path, Some(&beside)),
         false => Ok(identity),
     }
+}
+
+pub(crate) fn evidence(path: &Path) -> Result<Vec<u8>, Failure> {
+    bytes(path, MAX_EVIDENCE_LEN)
 }
 
 pub(crate) fn program(path: &Path) -> Result<Vec<u8>, Failure> {

@@ -48,6 +48,20 @@ pub(crate) fn note(text: impl Display) {
     let _ = io::stderr().write_all(harmless(text).as_bytes());
 }
 
+pub(crate) fn warn(text: &str) {
+    note(format_args!("warning: {text}"));
+}
+
+/// Says that a server is ready. It is one line in either form, for whoever waits for it.
+pub(crate) fn listening(
+    common: &Common,
+    address: impl Display,
+    mut json: serde_json::Value,
+) -> Result<(), Failure> {
+    json["listening"] = address.to_string().into();
+    if common.json { print(json) } else { print(format_args!("listening on {address}")) }
+}
+
 /// Whole lines, with no control characters but line ends and tabs.
 pub(crate) fn harmless(text: impl Display) -> String {
     let line = |line: &str| {

@@ -43,13 +43,7 @@ impl Connection {
         connector: &Connector,
         policy: &Policy,
     ) -> Result<Self, Error> {
-        let unreachable = |source| Error::Unreachable { address: address.into(), source };
-        let stream = dial(address).await.map_err(unreachable)?;
-        let expected = Expected::of(policy, SystemTime::now().into());
-        let attested = timeout(PATIENCE, async {
-            connector.connect(stream).await?.verify(&expected, None).await
-        });
-        Self::over(attested.await.map_err(|elapsed| unreachable(elapsed.into()))??).await
+        Self::over(attest(address, connector, policy).await?).await
     }
 
     /// Its type is what keeps every request off a session whose evidence was not appraised.
@@ -101,6 +95,21 @@ impl Connection {
         self.mark_idle();
         Ok(answer)
     }
+}
+
+/// Connects, and requires evidence that the other end enforces `policy`.
+pub(crate) async fn attest(
+    address: &str,
+    connector: &Connector,
+    policy: &Policy,
+) -> Result<Session<TcpStream, Verified>, Error> {
+    let unreachable = |source| Error::Unreachable { address: address.into(), source };
+    let stream = dial(address).await.map_err(unreachable)?;
+    let attested = timeout(PATIENCE, async {
+        let unverified = connector.connect(stream).await?;
+        unverified.verify(&Expected::of(policy, SystemTime::now().into()), None).await
+    });
+    Ok(attested.await.map_err(|elapsed| unreachable(elapsed.into()))??)
 }
 
 pub(crate) fn request(route: &Route, body: Body) -> Request<Body> {

@@ -16,6 +16,9 @@ pub enum Error {
     #[error("cannot reach {}: {source}", Printable(address))]
     Unreachable { address: String, source: io::Error },
 
+    #[error("cannot listen on {}: {source}", Printable(address))]
+    Listen { address: String, source: io::Error },
+
     #[error(transparent)]
     Channel(#[from] cloister_channel::Error),
 

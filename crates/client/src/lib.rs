@@ -27,6 +27,7 @@ mod download;
 mod error;
 mod ledger;
 mod local;
+mod proxy;
 mod unpack;
 mod upload;
 
@@ -35,6 +36,7 @@ pub use client::Client;
 pub use download::Download;
 pub use error::Error;
 pub use ledger::Ledger;
+pub use proxy::Proxy;
 pub use upload::Upload;
 
 /// Is told of each piece of a transfer.

@@ -5,11 +5,13 @@ use std::{
     process::{Command, Stdio},
 };
 
+use cloister_attest::ReportData;
+use cloister_platform::Device;
 use cloister_policy::{Engine, Platform};
 use cloister_wasm::{Compiler, Options};
 use serde::Serialize;
 
-use crate::{IsolateProcess, StartError};
+use crate::{Hosting, StartError};
 
 /// One thing that was tried.
 #[derive(Debug, Serialize)]
@@ -26,7 +28,7 @@ pub struct Finding {
 const EMPTY_PROGRAM: &[u8] = b"\0asm\x01\0\0\0\x01\x04\x01\x60\0\0\x03\x02\x01\0\x07\x0a\x01\x06_start\0\0\x0a\x04\x01\x02\0\x0b";
 
 /// Tries each thing for real. `isolate` is the result of starting one.
-pub fn examine(isolate: Result<IsolateProcess, StartError>) -> Vec<Finding> {
+pub fn examine(isolate: Result<Hosting, StartError>) -> Vec<Finding> {
     let mut findings = Vec::new();
     let mut find = |subject: &str, result: Result<&str, String>| {
         let works = result.is_ok();
@@ -38,13 +40,20 @@ pub fn examine(isolate: Result<IsolateProcess, StartError>) -> Vec<Finding> {
     };
 
     for platform in Platform::ALL {
-        let attester = cloister_platform::attester(platform).map_err(|error| error.to_string());
-        find(
-            &format!("platform {platform}"),
-            attester.map(|_| "for development: nothing protects the data from the host"),
-        );
+        let tried = cloister_platform::presence(platform).and_then(|()| {
+            let attester = cloister_platform::attester(platform, &Device::default());
+            attester
+                .and_then(|mut attester| attester.attest(&ReportData([0; 64])))
+                .map_err(|error| error.to_string())
+        });
+        let is_real = platform != Platform::InsecureDev;
+        let detail = if is_real {
+            "gives evidence"
+        } else {
+            "for development: nothing protects the data from the host"
+        };
+        find(&format!("platform {platform}"), tried.map(|_| detail));
     }
-    find("hardware platforms", Err("this release has no attester for them".into()));
     find("isolate", isolate.as_ref().map(|_| "starts and listens").map_err(ToString::to_string));
     if let Ok(isolate) = &isolate {
         find(

@@ -1,11 +1,14 @@
-//! The host's side, none of which is trusted: starting an isolate, looking the machine over, and
-//! running a program for one party with no isolate at all.
+//! The host's side, none of which is trusted: starting an isolate and keeping it supplied, looking
+//! the machine over, and running a program for one party with no isolate at all.
 
 #![forbid(unsafe_code)]
 
 pub mod doctor;
 pub mod local;
 
+mod collateral;
+mod hosting;
 mod process;
 
-pub use process::{IsolateProcess, StartError};
+pub use collateral::Fetcher;
+pub use hosting::{Hosting, Options, StartError};

@@ -2,98 +2,52 @@
 
 use std::{
     io::{self, BufRead, BufReader, Write},
-    net::{SocketAddr, ToSocketAddrs},
     process::{Child, Command, ExitStatus, Stdio},
+    sync::mpsc::{self, Receiver},
+    thread,
 };
 
-use cloister_policy::{Platform, Policy, Printable};
-use cloister_wire::boot::{Boot, Booted};
+use cloister_wire::boot::Notice;
+use serde::Serialize;
 
-/// A running isolate. It ends when this is dropped, or when this process dies.
+/// It ends when this is dropped, or when this process dies.
 #[derive(Debug)]
-pub struct IsolateProcess {
-    /// Where it listens.
-    pub address: SocketAddr,
-    /// What protects it.
-    pub platform: Platform,
-    /// Whether its memory is kept out of swap.
-    pub memory_locked: bool,
+pub(crate) struct IsolateProcess {
+    /// Disconnects when the isolate ends.
+    pub(crate) notices: Receiver<Notice>,
     child: Child,
 }
 
-/// Why no isolate is running.
-#[derive(Debug, thiserror::Error)]
-#[allow(missing_docs, reason = "the messages say it")]
-pub enum StartError {
-    #[error("`{}` is not an address to listen on: {source}", Printable(address))]
-    Address { address: String, source: io::Error },
-
-    #[error("the policy does not trust the platform {0}")]
-    Untrusted(Platform),
-
-    #[error("this machine has none of the platforms that the policy trusts")]
-    NoPlatform,
-
-    #[error("the isolate did not start: {0}")]
-    Failed(String),
-}
-
 impl IsolateProcess {
-    /// Runs `command`, which must call the isolate's entry point, and hands it the policy that
-    /// `text` spells. Without `platform` it takes one that is both present and trusted.
-    pub fn start(
-        mut command: Command,
-        policy: &Policy,
-        text: &str,
-        platform: Option<Platform>,
-        listen: &str,
-    ) -> Result<Self, StartError> {
-        let platform = match platform {
-            Some(platform) if !policy.trust.names(platform) => {
-                return Err(StartError::Untrusted(platform));
-            }
-            Some(platform) => platform,
-            None => (policy.trust.platforms())
-                .find(|platform| cloister_platform::attester(*platform).is_ok())
-                .ok_or(StartError::NoPlatform)?,
-        };
-        let resolved = listen
-            .to_socket_addrs()
-            .and_then(|mut all| all.next().ok_or(io::ErrorKind::NotFound.into()));
-        let listen =
-            resolved.map_err(|source| StartError::Address { address: listen.into(), source })?;
-
+    /// `command` must call the isolate's entry point.
+    pub(crate) fn spawn(mut command: Command) -> io::Result<Self> {
         // Nothing that the policy's digest does not cover may steer the isolate. Windows cannot
         // open a socket without this one variable.
         command.env_clear().envs(
             std::env::var_os("SystemRoot").filter(|_| cfg!(windows)).map(|it| ("SystemRoot", it)),
         );
-        let failed = |error: io::Error| StartError::Failed(error.to_string());
-        let child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().map_err(failed)?;
-        let mut process = Self { address: listen, platform, memory_locked: false, child };
-        match process.boot(&Boot { policy: text.into(), platform, listen }).map_err(failed)? {
-            Booted::Listening { address, memory_locked } => {
-                (process.address, process.memory_locked) = (address, memory_locked);
-                Ok(process)
-            }
-            Booted::Failed(reason) => Err(StartError::Failed(reason)),
+        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
+        let (output, (heard, notices)) = (child.stdout.take(), mpsc::channel());
+        thread::spawn(move || {
+            let lines = output
+                .into_iter()
+                .flat_map(|output| BufReader::new(output).lines().map_while(Result::ok));
+            lines
+                .filter_map(|line| serde_json::from_str(&line).ok())
+                .try_for_each(|notice| heard.send(notice).ok())
+        });
+        Ok(Self { notices, child })
+    }
+
+    /// An isolate that cannot hear it has ended, which its notices show.
+    pub(crate) fn send(&mut self, message: &impl Serialize) {
+        if let (Some(input), Ok(line)) = (&mut self.child.stdin, serde_json::to_string(message)) {
+            let _ = input.write_all((line + "\n").as_bytes());
         }
     }
 
-    /// Blocks until the isolate dies, which it does not do of its own accord.
-    pub fn wait(&mut self) -> io::Result<ExitStatus> {
-        // Waiting would close the pipe, and so tell the isolate to stop.
-        let _lifeline = self.child.stdin.take();
+    pub(crate) fn wait(&mut self) -> io::Result<ExitStatus> {
         self.child.wait()
-    }
-
-    fn boot(&mut self, boot: &Boot) -> io::Result<Booted> {
-        let (Some(input), Some(output)) = (&mut self.child.stdin, &mut self.child.stdout) else {
-            return Err(io::ErrorKind::BrokenPipe.into());
-        };
-        input.write_all((serde_json::to_string(boot)? + "\n").as_bytes())?;
-        let line = BufReader::new(output).lines().next().ok_or(io::ErrorKind::UnexpectedEof)??;
-        Ok(serde_json::from_str(&line)?)
     }
 }
 

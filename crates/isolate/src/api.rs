@@ -5,13 +5,13 @@ use std::{sync::Arc, time::Duration};
 use bytes::Bytes;
 use cloister_policy::{GuestPath, Name};
 use cloister_wire::{
-    Action, FAILED_HEADER, Listed, Listing, ROUND_HEADER, Refusal, Route, archive,
+    Action, FAILED_HEADER, Listed, Listing, ROUND_HEADER, Refusal, Route, archive, refuse_web_pages,
 };
 use http_body_util::{Either, Full};
 use hyper::{
     Request, StatusCode,
     body::Incoming,
-    header::{CONNECTION, CONTENT_TYPE, HeaderValue},
+    header::{CONNECTION, CONTENT_TYPE, HeaderValue, X_CONTENT_TYPE_OPTIONS},
 };
 use serde::Serialize;
 
@@ -33,11 +33,13 @@ pub(crate) async fn respond(
     request: Request<Incoming>,
 ) -> Response {
     let (head, mut body) = request.into_parts();
-    let answer = match Route::parse(head.method.as_str(), head.uri.path(), head.uri.query()) {
+    let route = refuse_web_pages(|name| head.headers.get(name).map(HeaderValue::as_bytes))
+        .and_then(|()| Route::parse(head.method.as_str(), head.uri.path(), head.uri.query()));
+    let answer = match route {
         Ok(route) => answer(instance, principal, route, &mut body).await,
         Err(refusal) => Err(refusal),
     };
-    answer.unwrap_or_else(|refusal| {
+    let mut response = answer.unwrap_or_else(|refusal| {
         let mut response = refuse(&refusal);
         if head.method == hyper::Method::PUT {
             response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
@@ -46,7 +48,10 @@ pub(crate) async fn respond(
             }));
         }
         response
-    })
+    });
+    // A browser must not take a guest's file for a page.
+    response.headers_mut().insert(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
+    response
 }
 
 pub(crate) fn refuse(refusal: &Refusal) -> Response {

@@ -1,4 +1,5 @@
-//! The isolate's time: the host's, but never before this release and never going back.
+//! The isolate's time: the latest of this release's date, the authority's time and the host's. It
+//! never goes back.
 
 use std::time::{Duration, SystemTime};
 
@@ -23,6 +24,11 @@ impl Clock {
         let mut latest = self.latest.lock();
         *latest = claimed.max(*latest);
         *latest
+    }
+
+    pub(crate) fn advance_to(&self, time: Timestamp) {
+        let mut latest = self.latest.lock();
+        *latest = Duration::from_secs(time.unix()).max(*latest);
     }
 
     pub(crate) fn now(&self) -> Timestamp {

@@ -17,16 +17,19 @@ mod publish;
 mod run;
 mod server;
 mod stall;
+mod upkeep;
 mod upload;
 
 use std::{convert::Infallible, io, sync::Arc, time::SystemTime};
 
+use cloister_channel::{Acceptor, NewKey};
 use cloister_platform::Attester;
 use cloister_policy::Policy;
+use cloister_wire::boot::{Notice, Order};
 pub use process::main;
 use tokio::io::{AsyncRead, AsyncWrite};
 
-use crate::instance::Instance;
+use crate::{instance::Instance, upkeep::Upkeep};
 
 /// The untrusted world outside. A child process and a virtual machine differ only here.
 pub trait Host: Send + Sync + 'static {
@@ -35,6 +38,15 @@ pub trait Host: Send + Sync + 'static {
 
     /// Waits for the next connection.
     fn accept(&self) -> impl Future<Output = io::Result<Self::Connection>> + Send;
+
+    /// Connects to where the host says that the authority is.
+    fn dial_authority(&self) -> impl Future<Output = io::Result<Self::Connection>> + Send;
+
+    /// Waits for what the host has next, such as collateral. `None` means that no more will come.
+    fn order(&self) -> impl Future<Output = Option<Order>> + Send;
+
+    /// Tells the host something.
+    fn notify(&self, notice: Notice);
 
     /// What the host says the time is.
     fn time(&self) -> SystemTime;
@@ -57,6 +69,23 @@ impl<H: Host> Isolate<H> {
         let host = self.host.clone();
         let instance =
             Instance::new(policy, self.attester, clock::Clock::new(move || host.time()))?;
-        Ok(server::serve(self.host, Arc::new(instance)))
+        let (instance, tls_key) = (Arc::new(instance), NewKey::generate("localhost"));
+        let (identity, names) = (tls_key.identity(), &instance.policy.insecure_public_names);
+        let public_request = (!names.is_empty())
+            .then(|| tls_key.request(names))
+            .transpose()
+            .map_err(io::Error::other)?;
+        let acceptor = Acceptor::new(&identity);
+        let upkeep = Upkeep {
+            host: self.host.clone(),
+            instance: instance.clone(),
+            acceptor: acceptor.clone(),
+            identity,
+            public_request,
+        };
+        Ok(async {
+            tokio::spawn(Arc::new(upkeep).follow_orders());
+            server::serve(self.host, instance, acceptor).await
+        })
     }
 }

@@ -1,27 +1,34 @@
 //! The isolate as a process of its own.
 //!
-//! It reads one [`Boot`] line from its standard input and writes one [`Booted`] line to its
-//! standard output. It takes no arguments or environment, and keeps no log.
+//! It talks to its host over its standard input and output. It takes no arguments or environment,
+//! and keeps no log.
 
 use std::{
     error::Error,
     io::{self, BufRead, Read, Write},
+    net::SocketAddr,
     process::ExitCode,
     thread,
     time::SystemTime,
 };
 
-use cloister_platform::Memory;
+use cloister_platform::{Device, Memory};
 use cloister_policy::Policy;
-use cloister_wire::boot::{Boot, Booted, MAX_LINE_LEN};
+use cloister_wire::boot::{Boot, MAX_LINE_LEN, Notice, Order};
+use serde::de::DeserializeOwned;
 use tokio::{
     net::{TcpListener, TcpSocket, TcpStream},
     runtime::{self, Runtime},
+    sync::{Mutex, mpsc},
 };
 
 use crate::{Host, Isolate};
 
-struct Process(TcpListener);
+struct Process {
+    listener: TcpListener,
+    authority: Option<String>,
+    orders: Mutex<mpsc::Receiver<Order>>,
+}
 
 /// Serves until the standard input closes.
 pub fn main() -> ExitCode {
@@ -32,27 +39,28 @@ pub fn main() -> ExitCode {
         }
     }));
 
-    let (runtime, booted) = match boot() {
-        Ok((runtime, booted)) => (Some(runtime), booted),
-        Err(error) => (None, Booted::Failed(error.to_string())),
-    };
-    let reported =
-        serde_json::to_string(&booted).is_ok_and(|line| writeln!(io::stdout(), "{line}").is_ok());
-    let Some(runtime) = runtime.filter(|_| reported) else {
-        return ExitCode::FAILURE;
-    };
-    let _ = io::copy(&mut io::stdin(), &mut io::sink());
-    runtime.shutdown_background();
-    ExitCode::SUCCESS
+    let (orders, arriving) = mpsc::channel(1);
+    match boot(arriving) {
+        Ok(runtime) => {
+            while read_line().is_ok_and(|order| orders.blocking_send(order).is_ok()) {}
+            runtime.shutdown_background();
+            ExitCode::SUCCESS
+        }
+        Err(error) => {
+            write_line(&Notice::Failed(error.to_string()));
+            ExitCode::FAILURE
+        }
+    }
 }
 
-fn boot() -> Result<(Runtime, Booted), Box<dyn Error>> {
+fn boot(orders: mpsc::Receiver<Order>) -> Result<Runtime, Box<dyn Error>> {
     let memory = cloister_platform::seclude()?;
-    let mut line = String::new();
-    io::stdin().lock().take(MAX_LINE_LEN).read_line(&mut line)?;
-    let boot: Boot = serde_json::from_str(&line)?;
+    let boot: Boot = read_line()?;
     let policy = Policy::parse(&boot.policy)?;
-    let attester = cloister_platform::attester(boot.platform)?;
+    let attester = cloister_platform::attester(
+        boot.platform,
+        &Device { path: boot.device, tpm_key: boot.tpm_key },
+    )?;
 
     let runtime = runtime::Builder::new_multi_thread()
         .worker_threads(thread::available_parallelism()?.get())
@@ -62,11 +70,13 @@ fn boot() -> Result<(Runtime, Booted), Box<dyn Error>> {
     let listener = listen(boot.listen)
         .map_err(|error| format!("cannot listen on {}: {error}", boot.listen))?;
     let address = listener.local_addr()?;
-    runtime.spawn(Isolate::new(Process(listener), attester).enforce(policy)?);
-    Ok((runtime, Booted::Listening { address, memory_locked: memory == Memory::Locked }))
+    let host = Process { listener, authority: boot.authority, orders: Mutex::new(orders) };
+    runtime.spawn(Isolate::new(host, attester).enforce(policy)?);
+    write_line(&Notice::Listening { address, memory_locked: memory == Memory::Locked });
+    Ok(runtime)
 }
 
-fn listen(address: std::net::SocketAddr) -> io::Result<TcpListener> {
+fn listen(address: SocketAddr) -> io::Result<TcpListener> {
     let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
     socket.set_reuseaddr(cfg!(unix))?;
     // Inherited by each connection: a principal that vanishes during a long run frees its place.
@@ -75,13 +85,40 @@ fn listen(address: std::net::SocketAddr) -> io::Result<TcpListener> {
     socket.listen(4096)
 }
 
+fn read_line<T: DeserializeOwned>() -> io::Result<T> {
+    let mut line = String::new();
+    io::stdin().lock().take(MAX_LINE_LEN).read_line(&mut line)?;
+    Ok(serde_json::from_str(&line)?)
+}
+
+/// A host that does not listen is about to close the standard input too.
+fn write_line(notice: &Notice) {
+    let _ = serde_json::to_string(notice).map(|line| writeln!(io::stdout().lock(), "{line}"));
+}
+
 impl Host for Process {
     type Connection = TcpStream;
 
     async fn accept(&self) -> io::Result<TcpStream> {
-        let (stream, _) = self.0.accept().await?;
-        stream.set_nodelay(true)?;
-        Ok(stream)
+        let (stream, _) = self.listener.accept().await?;
+        stream.set_nodelay(true).map(|()| stream)
+    }
+
+    async fn dial_authority(&self) -> io::Result<TcpStream> {
+        let address = self
+            .authority
+            .as_deref()
+            .ok_or_else(|| io::Error::other("the host gave no address"))?;
+        let stream = TcpStream::connect(address).await?;
+        stream.set_nodelay(true).map(|()| stream)
+    }
+
+    async fn order(&self) -> Option<Order> {
+        self.orders.lock().await.recv().await
+    }
+
+    fn notify(&self, notice: Notice) {
+        write_line(&notice);
     }
 
     fn time(&self) -> SystemTime {

@@ -2,7 +2,7 @@
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
-use cloister_channel::{Acceptor, Identity};
+use cloister_channel::{Acceptor, Lobby};
 use hyper::{server::conn::http1, service::service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -19,12 +19,16 @@ struct Server {
     instance: Arc<Instance>,
     acceptor: Acceptor,
     admission: Admission,
+    lobby: Lobby,
 }
 
-pub(crate) async fn serve(host: Arc<impl Host>, instance: Arc<Instance>) -> Infallible {
+pub(crate) async fn serve(
+    host: Arc<impl Host>,
+    instance: Arc<Instance>,
+    acceptor: Acceptor,
+) -> Infallible {
     let admission = Admission::new(&instance.policy);
-    let server =
-        Arc::new(Server { instance, acceptor: Acceptor::new(&Identity::ephemeral()), admission });
+    let server = Arc::new(Server { instance, acceptor, admission, lobby: Lobby::default() });
     loop {
         match host.accept().await {
             Ok(connection) => {
@@ -44,7 +48,10 @@ impl Server {
     ) -> Option<()> {
         let greeting = async {
             let unverified = self.acceptor.accept(connection).await.ok()?;
-            let session = unverified.prove(&self.instance.prover).await.ok()?;
+            let session = match self.instance.policy.admits_stock_clients() {
+                true => unverified.prove_if_asked(&self.instance.prover).await.ok()?,
+                false => unverified.prove(&self.instance.prover).await.ok()?,
+            };
             match self.admission.seat(session.peer_key(), self.instance.clock.now()) {
                 Ok(seat) => Some((session, seat)),
                 // Told only now, so that the client knows which isolate and policy turn it away.
@@ -59,7 +66,7 @@ impl Server {
                 }
             }
         };
-        let (session, seat) = self.admission.as_stranger(Box::pin(greeting)).await?;
+        let (session, seat) = self.lobby.attend(Box::pin(greeting)).await?;
         let answer = service_fn(|request| {
             let response = api::respond(self.instance.clone(), seat.principal.clone(), request);
             async { Ok::<_, Infallible>(response.await) }

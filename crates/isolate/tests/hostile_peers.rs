@@ -34,6 +34,16 @@ impl Host for Wires {
         self.0.lock().await.recv().await.ok_or(io::ErrorKind::NotConnected.into())
     }
 
+    async fn dial_authority(&self) -> io::Result<DuplexStream> {
+        Err(io::ErrorKind::NotConnected.into())
+    }
+
+    async fn order(&self) -> Option<cloister_wire::boot::Order> {
+        None
+    }
+
+    fn notify(&self, _: cloister_wire::boot::Notice) {}
+
     fn time(&self) -> SystemTime {
         SystemTime::UNIX_EPOCH
     }

@@ -3,12 +3,23 @@
 
 #![forbid(unsafe_code)]
 
+mod gramine;
+#[cfg(target_os = "linux")]
+mod nitro;
 mod process;
+mod tpm;
+mod tsm;
 
-use std::io;
+use std::{
+    fs::File,
+    io::{self, ErrorKind, Write},
+    path::{Path, PathBuf},
+};
 
 use cloister_attest::{Evidence, ReportData};
 use cloister_policy::Platform;
+#[cfg(target_os = "linux")]
+pub use nitro::Nitro;
 pub use process::{Memory, seclude};
 
 /// Has a platform sign report data.
@@ -21,15 +32,71 @@ pub trait Attester: Send + 'static {
 #[derive(Debug)]
 pub struct InsecureDev;
 
-/// Opens the attester of `platform`, or says why this machine has none.
-pub fn attester(platform: Platform) -> io::Result<Box<dyn Attester>> {
-    match platform {
-        Platform::InsecureDev => Ok(Box::new(InsecureDev)),
-    }
+/// Where to find a platform that is not in its usual place. Evidence from a wrong one is refused.
+#[derive(Clone, Debug, Default)]
+pub struct Device {
+    /// A configfs-tsm report entry, Gramine's attestation directory, or a TPM's device or socket.
+    pub path: Option<PathBuf>,
+    /// The persistent handle of a TPM's attestation key.
+    pub tpm_key: Option<u32>,
+}
+
+/// Whether this machine has `platform`, or else what it lacks. It may still fail to attest.
+pub fn presence(platform: Platform) -> Result<(), String> {
+    let sign = match platform {
+        Platform::Sgx => "/dev/attestation/quote",
+        Platform::Tdx => "/dev/tdx_guest",
+        Platform::Snp => "/dev/sev-guest",
+        Platform::Cca => "/sys/bus/platform/devices/arm-cca-dev",
+        Platform::Nitro => "/dev/nsm",
+        Platform::Tpm => tpm::DEVICE,
+        Platform::InsecureDev => return Ok(()),
+    };
+    if Path::new(sign).exists() { Ok(()) } else { Err(format!("there is no {sign}")) }
+}
+
+/// Opens the attester of `platform`.
+pub fn attester(platform: Platform, device: &Device) -> io::Result<Box<dyn Attester>> {
+    let path = device.path.clone();
+    Ok(match platform {
+        Platform::Sgx => Box::new(gramine::Gramine::open(path)?),
+        Platform::Tdx | Platform::Snp | Platform::Cca => Box::new(tsm::Tsm::open(platform, path)?),
+        #[cfg(target_os = "linux")]
+        Platform::Nitro => Box::new(nitro::open()?),
+        #[cfg(not(target_os = "linux"))]
+        Platform::Nitro => return Err(ErrorKind::Unsupported.into()),
+        Platform::Tpm => Box::new(tpm::Tpm::open(path, device.tpm_key)?),
+        Platform::InsecureDev => Box::new(InsecureDev),
+    })
 }
 
 impl Attester for InsecureDev {
     fn attest(&mut self, data: &ReportData) -> io::Result<Evidence> {
         Ok(Evidence::insecure_dev(data))
     }
+}
+
+/// Reads one of the kernel's or Gramine's files, and names it if that fails.
+fn read(path: &Path) -> io::Result<Vec<u8>> {
+    std::fs::read(path).map_err(at(path))
+}
+
+fn read_text(path: &Path) -> io::Result<String> {
+    Ok(String::from_utf8_lossy(&read(path)?).trim_end_matches(['\n', '\0']).into())
+}
+
+fn write(path: &Path, data: &[u8]) -> io::Result<()> {
+    File::options()
+        .write(true)
+        .open(path)
+        .and_then(|mut file| file.write_all(data))
+        .map_err(at(path))
+}
+
+fn at(path: &Path) -> impl Fn(io::Error) -> io::Error {
+    move |error| io::Error::new(error.kind(), format!("{}: {error}", path.display()))
+}
+
+fn unexpected(what: impl ToString) -> io::Error {
+    io::Error::new(ErrorKind::InvalidData, what.to_string())
 }

@@ -1,14 +1,18 @@
-//! What a host and the isolate process that it starts say to each other, one line of JSON each.
+//! What a host and its isolate say to each other. As a process, the isolate reads one [`Boot`] and
+//! then [`Order`]s, and writes [`Notice`]s, each as a line of JSON.
+//!
+//! All of it is an address, or is signed by someone else, so none of it needs to be trusted.
 
-use std::net::SocketAddr;
+use std::{net::SocketAddr, path::PathBuf};
 
+use cloister_attest::{Collateral, Evidence, Timestamp};
 use cloister_policy::Platform;
 use serde::{Deserialize, Serialize};
 
-/// The longest line that either side reads: a policy in which every byte needs an escape.
+/// The longest line that an isolate reads: a policy in which every byte needs an escape.
 pub const MAX_LINE_LEN: u64 = 8 * cloister_policy::MAX_TEXT_LEN as u64;
 
-/// All that a host gives an isolate. The isolate exits when the pipe that carried it closes.
+/// What an isolate process starts with. It exits when the pipe that carried this closes.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Boot {
@@ -16,14 +20,34 @@ pub struct Boot {
     pub policy: String,
     /// The platform to get evidence from.
     pub platform: Platform,
+    /// Where its device is, if not in the usual place.
+    pub device: Option<PathBuf>,
+    /// The handle of a TPM's attestation key, if not the usual one.
+    pub tpm_key: Option<u32>,
     /// The address to listen on.
     pub listen: SocketAddr,
+    /// The host and port of the policy's authority.
+    pub authority: Option<String>,
 }
 
-/// The one thing that an isolate tells its host.
+/// From the host.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Booted {
+pub enum Order {
+    /// Asks for a [`Notice::Sample`].
+    Sample,
+    /// Is to go with all evidence from now on. The answer is [`Notice::Equipped`].
+    Collateral(Collateral),
+    /// Asks for a [`Notice::CertificateRequest`].
+    CertificateRequest,
+    /// The chain, in PEM, that a public CA gave for that request.
+    PublicCertificate(String),
+}
+
+/// From the isolate. None of it comes from a guest or a principal.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Notice {
     /// It is serving.
     Listening {
         /// Where.
@@ -31,6 +55,16 @@ pub enum Booted {
         /// Whether its memory is kept out of swap.
         memory_locked: bool,
     },
-    /// It could not start, for this reason.
+    /// It cannot start, or cannot attest, for this reason.
     Failed(String),
+    /// Evidence as the platform gives it, from which the host can tell what collateral it needs.
+    Sample(Box<Evidence>),
+    /// The collateral is in use.
+    Equipped,
+    /// A request, in PEM, for the policy's public names and the isolate's TLS key.
+    CertificateRequest(String),
+    /// The authority has certified it until then.
+    Certified(Timestamp),
+    /// Something went wrong that it serves on despite.
+    Trouble(String),
 }

@@ -6,12 +6,14 @@
 pub mod archive;
 pub mod boot;
 
+mod authority;
 mod commitment;
 mod message;
 mod receipt;
 mod refusal;
 mod route;
 
+pub use authority::{AUTHORITY_NAME, Grant};
 pub use commitment::{Entry, Opening, OutcomeOpening, Salts};
 pub use message::{
     Ending, FAILED_HEADER, InputState, InputStatus, Listed, Listing, Outcome, ProgramState,
@@ -19,4 +21,4 @@ pub use message::{
 };
 pub use receipt::{Commitment, InstanceSigner, Receipt, ReceiptError, Statement, VerifiedReceipt};
 pub use refusal::{Action, Missing, Refusal};
-pub use route::Route;
+pub use route::{Route, refuse_web_pages};

@@ -16,6 +16,9 @@ pub enum Refusal {
     #[error("the policy does not let {principal} {action} {}", Printable(target))]
     Denied { principal: Name, action: Action, target: String },
 
+    #[error("a web page made this request, and may not act with a principal's key")]
+    FromWebPage,
+
     #[error("the policy has no program `{program}`")]
     UnknownProgram { program: Name },
 
@@ -96,6 +99,7 @@ impl Refusal {
         match self {
             Self::BadRequest { .. } => 400,
             Self::UnknownKey { .. }
+            | Self::FromWebPage
             | Self::Denied { .. }
             | Self::UnknownProgram { .. }
             | Self::AlreadyPut { .. }

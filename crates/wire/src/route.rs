@@ -25,6 +25,15 @@ pub enum Route {
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'-').remove(b'_').remove(b'.');
 
+/// A browser sends its user's certificate along whichever page asks, and says so in these headers.
+/// `header` looks one up by its name in lower case.
+pub fn refuse_web_pages<'a>(header: impl Fn(&str) -> Option<&'a [u8]>) -> Result<(), Refusal> {
+    let typed_by_the_user = header("sec-fetch-site").is_none_or(|site| site == b"none");
+    (typed_by_the_user && header("origin").is_none() && header("referer").is_none())
+        .then_some(())
+        .ok_or(Refusal::FromWebPage)
+}
+
 impl Route {
     /// Reads a request's method, path and query.
     pub fn parse(method: &str, path: &str, query: Option<&str>) -> Result<Self, Refusal> {

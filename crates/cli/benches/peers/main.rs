@@ -2,7 +2,12 @@
 //!
 //! `NAME=core/files` runs one part, and writes no file.
 
+mod attest;
+#[path = "../../tests/attestation/cases.rs"]
+mod cases;
 mod core;
+#[path = "../../tests/attestation/forge/mod.rs"]
+mod forge;
 mod table;
 #[path = "../../tests/cli/world.rs"]
 mod world;
@@ -14,7 +19,7 @@ use table::Row;
 /// A part of a benchmark: its name, and what measures it.
 type Part = (&'static str, fn() -> Vec<Row>);
 
-const BENCHMARKS: [(&str, &[Part]); 1] = [("core", core::PARTS)];
+const BENCHMARKS: [(&str, &[Part]); 2] = [("core", core::PARTS), ("attest", attest::PARTS)];
 
 fn main() -> ExitCode {
     let wanted = std::env::args().skip(1).find(|arg| !arg.starts_with('-')).unwrap_or_default();

@@ -2,6 +2,7 @@
 
 use std::{fmt, time::Instant};
 
+use rustix::time::{ClockId, clock_gettime};
 use serde::Serialize;
 
 pub(crate) const HEADER: &str =
@@ -109,4 +110,10 @@ fn ranked<F: AsMut<[f64]> + Clone>(rank: usize, mut samples: Vec<F>) -> F {
         *figure = column[rank];
     }
     chosen
+}
+
+/// The processor time that this process has used, in seconds.
+pub(crate) fn cpu_time() -> f64 {
+    let time = clock_gettime(ClockId::ProcessCPUTime);
+    time.tv_sec as f64 + time.tv_nsec as f64 / 1e9
 }

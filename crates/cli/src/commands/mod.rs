@@ -1,7 +1,9 @@
 //! One module for each command, or family of commands.
 
+pub(crate) mod authority;
 mod demo;
 mod doctor;
+mod evidence;
 pub(crate) mod init;
 pub(crate) mod keygen;
 pub(crate) mod policy;
@@ -32,13 +34,15 @@ pub(crate) fn dispatch(command: Command, common: &Common) -> Result<ExitCode, Fa
         Command::Keygen(args) => keygen::run(&args, common),
         Command::Policy(command) => policy::run(command, common),
         Command::Rehearse(args) => rehearse::run(&args, common),
-        Command::Serve(args) => serve::run(&args, common),
+        Command::Serve(args) => serve::run(args, common),
         Command::Put(args) => principal::put(&args, common),
         Command::Exec(args) => principal::exec(&args, common),
         Command::Get(args) => principal::get(&args, common),
         Command::Ls(args) => principal::ls(&args, common),
         Command::Status => principal::status(common),
         Command::Receipt(args) => principal::receipt(&args, common),
+        Command::Connect(args) => principal::proxy(&args, common),
+        Command::Authority(args) => authority::run(args, common),
         Command::Verify(command) => verify::run(&command, common),
         Command::Completions { shell } => {
             let mut script = Vec::new();

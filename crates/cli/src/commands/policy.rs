@@ -23,6 +23,8 @@ pub(crate) enum Command {
     Explain(Source),
     /// Print the digest that the parties compare
     Digest(Source),
+    /// Print the DNS name that the authority certifies the policy's isolates under
+    Name(Source),
     /// Say what a new version changes
     #[command(allow_missing_positional = true)]
     Diff {
@@ -79,6 +81,10 @@ pub(super) fn run(command: Command, common: &Common) -> Result<(), Failure> {
             let json =
                 json!({"digest": policy.digest(), "canonical_form": policy.canonical_form()});
             output::report(common, &json, policy.digest())
+        }
+        Command::Name(Source { file }) => {
+            let name = load(file)?.dns_name();
+            output::report(common, &json!({"name": name}), &name)
         }
         Command::Diff { old, new } => {
             let difference = Difference::between(&load(old)?, &files::policy(&new)?);

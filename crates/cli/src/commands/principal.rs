@@ -6,8 +6,9 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use cloister_client::{Client, Error, Ledger, Upload};
-use cloister_policy::{GuestPath, Name, Platform, suggest};
+use cloister_channel::Identity;
+use cloister_client::{Client, Error, Ledger, Proxy, Upload};
+use cloister_policy::{GuestPath, Name, Platform, Policy, suggest};
 use cloister_wire::{Ending, InputState, ProgramState, Refusal, Run};
 use indicatif::HumanBytes;
 use serde_json::json;
@@ -72,6 +73,16 @@ pub(crate) struct Receipt {
     file: PathBuf,
     #[command(flatten)]
     round: Round,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Connect {
+    /// A loopback address and a port, or the path of a Unix socket
+    #[arg(long, value_name = "ADDR")]
+    listen: String,
+    /// Give inputs to an instance although another has had them
+    #[arg(long)]
+    again: bool,
 }
 
 #[derive(clap::Args)]
@@ -251,6 +262,20 @@ pub(super) fn receipt(args: &Receipt, common: &Common) -> Result<(), Failure> {
     }
 }
 
+pub(super) fn proxy(args: &Connect, common: &Common) -> Result<(), Failure> {
+    let (address, policy, identity) = credentials(common)?;
+    let proxy = Proxy::open(
+        &args.listen,
+        address,
+        policy,
+        &identity,
+        Ledger::of_this_user()?.allow_again(args.again),
+    )?;
+    warn_if_unprotected(proxy.isolate.claims().platform);
+    output::listening(common, proxy.address(), json!({}))?;
+    proxy.serve(output::warn)
+}
+
 pub(super) fn require_success(program: &Name, ending: &Ending) -> Result<(), Failure> {
     let help = match ending {
         Ending::Exit(0) => return Ok(()),
@@ -279,15 +304,19 @@ pub(super) fn warn_if_unprotected(platform: Platform) {
     }
 }
 
-fn connect(common: &Common) -> Result<Client, Failure> {
+fn credentials(common: &Common) -> Result<(&str, Policy, Identity), Failure> {
     let policy = files::policy(&common.policy)?;
     let identity = files::identity(common, &policy)?;
     let missing = || {
         Failure::usage("no isolate was given")
             .help("pass --isolate HOST:PORT, or set CLOISTER_ISOLATE")
     };
-    let client =
-        Client::connect(common.isolate.as_deref().ok_or_else(missing)?.trim(), policy, &identity)?;
+    Ok((common.isolate.as_deref().ok_or_else(missing)?.trim(), policy, identity))
+}
+
+fn connect(common: &Common) -> Result<Client, Failure> {
+    let (address, policy, identity) = credentials(common)?;
+    let client = Client::connect(address, policy, &identity)?;
     warn_if_unprotected(client.isolate().claims().platform);
     Ok(client)
 }

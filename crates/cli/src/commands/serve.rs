@@ -1,9 +1,10 @@
 //! `cloister serve`.
 
-use std::process::Command;
+use std::{path::PathBuf, process::Command};
 
-use cloister_host::{IsolateProcess, StartError, doctor};
-use cloister_policy::{Platform, Policy};
+use cloister_host::{Fetcher, Hosting, Options, StartError, doctor};
+use cloister_platform::Device;
+use cloister_policy::{Period, Platform, Policy};
 use serde_json::json;
 
 use crate::{args::Common, failure::Failure, files, output};
@@ -13,49 +14,92 @@ pub(crate) struct Args {
     /// The address to listen on; port 0 takes any that is free
     #[arg(long, value_name = "ADDR")]
     listen: String,
-    /// The platform to run on [default: one that is present and that the policy trusts]
-    #[arg(long, value_parser = platform)]
+    /// The platform to run on [default: the strongest that is present and that the policy trusts]
+    #[arg(long)]
     platform: Option<Platform>,
+    /// The platform's device, socket or directory, if it is not in its usual place
+    #[arg(long, value_name = "PATH")]
+    device: Option<PathBuf>,
+    /// The persistent handle of the TPM's attestation key [default: 0x81000003]
+    #[arg(long, value_name = "HANDLE", value_parser = handle)]
+    tpm_key: Option<u32>,
+    /// Certificates or other collateral to send with the evidence (repeatable)
+    #[arg(long, visible_alias = "cert", value_name = "FILE")]
+    collateral: Vec<PathBuf>,
+    /// Fetch collateral from this server rather than from Intel or AMD
+    #[arg(long, value_name = "URL")]
+    mirror: Option<String>,
+    /// How often to fetch collateral again
+    #[arg(long, value_name = "PERIOD", default_value = "24h")]
+    refresh: Period,
+    /// Fetch no collateral
+    #[arg(long, conflicts_with = "mirror")]
+    offline: bool,
+    /// Where fetched collateral is kept [default: the user's cache directory]
+    #[arg(long, value_name = "DIR")]
+    state: Option<PathBuf>,
+    /// Where the policy's authority listens
+    #[arg(long, value_name = "ADDR")]
+    authority: Option<String>,
+    /// Write a request for a certificate with the policy's public names
+    #[arg(long, value_name = "FILE")]
+    csr: Option<PathBuf>,
+    /// Serve the chain that a public CA gave for that request, whenever this file changes
+    #[arg(long, value_name = "FILE", requires = "csr")]
+    public_cert: Option<PathBuf>,
 }
 
-pub(super) fn run(args: &Args, common: &Common) -> Result<(), Failure> {
+pub(super) fn run(args: Args, common: &Common) -> Result<(), Failure> {
     let (policy, text) = files::policy_and_text(&common.policy)?;
-    let mut isolate = start(&policy, &text, args.platform, &args.listen)?;
+    let state =
+        args.state.or_else(|| Some(dirs::cache_dir()?.join("cloister"))).unwrap_or_default();
+    let fetcher = Fetcher {
+        cache: state.join("collateral"),
+        mirror: args.mirror,
+        max_age: args.refresh.duration(),
+    };
+    let options = Options {
+        listen: args.listen,
+        platform: args.platform,
+        device: Device { path: args.device, tpm_key: args.tpm_key },
+        collateral: args.collateral,
+        fetcher: (!args.offline).then_some(fetcher),
+        authority: args.authority,
+        certificate_request: args.csr,
+        public_certificate: args.public_cert,
+    };
+    let mut isolate = start(&policy, &text, options)?;
     output::note(format_args!("serving {} on {}", policy.digest(), isolate.platform));
-    if !isolate.memory_locked && doctor::may_swap() {
-        output::note(format_args!("warning: {}", doctor::SWAP_ADVICE));
+    if isolate.certified_until.is_some() {
+        output::note(format_args!("certified as {}", policy.dns_name()));
     }
-    // One line in either form, for whoever waits for it.
-    match common.json {
-        true => output::print(
-            json!({"listening": isolate.address, "policy": policy.digest(), "platform": isolate.platform}),
-        ),
-        false => output::print(format_args!("listening on {}", isolate.address)),
-    }?;
-    let status = isolate.wait()?;
+    if !isolate.memory_locked && doctor::may_swap() {
+        output::warn(doctor::SWAP_ADVICE);
+    }
+    output::listening(
+        common,
+        isolate.address,
+        json!({"policy": policy.digest(), "platform": isolate.platform}),
+    )?;
+    let status = isolate.supervise()?;
     Err(Failure::other(format_args!("the isolate ended ({status}), and its files are gone"))
         .help("if the machine ran out of memory, compare it with the policy's [limits]"))
 }
 
-pub(super) fn start(
-    policy: &Policy,
-    text: &str,
-    platform: Option<Platform>,
-    listen: &str,
-) -> Result<IsolateProcess, StartError> {
+/// An isolate that only this machine can reach.
+pub(super) fn start_private(policy: &Policy) -> Result<Hosting, StartError> {
+    start(policy, &policy.to_toml(), Options { listen: "127.0.0.1:0".into(), ..Options::default() })
+}
+
+fn start(policy: &Policy, text: &str, options: Options) -> Result<Hosting, StartError> {
     let mut command = Command::new(
         std::env::current_exe().map_err(|error| StartError::Failed(error.to_string()))?,
     );
     command.arg("isolate");
-    IsolateProcess::start(command, policy, text, platform, listen)
+    Hosting::start(command, policy, text, options, output::warn)
 }
 
-/// An isolate that only this machine can reach.
-pub(super) fn start_private(policy: &Policy) -> Result<IsolateProcess, StartError> {
-    start(policy, &policy.to_toml(), None, "127.0.0.1:0")
-}
-
-fn platform(name: &str) -> Result<Platform, String> {
-    let known = || format!("this release knows {}", Platform::ALL.map(Platform::name).join(", "));
-    Platform::ALL.into_iter().find(|platform| platform.name() == name).ok_or_else(known)
+fn handle(text: &str) -> Result<u32, &'static str> {
+    u32::from_str_radix(text.trim_start_matches("0x"), 16)
+        .map_err(|_| "write it in hex, as in 0x81010002")
 }

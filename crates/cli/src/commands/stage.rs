@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use cloister_channel::Identity;
 use cloister_client::{Client, Error, Ledger};
-use cloister_host::IsolateProcess;
+use cloister_host::Hosting;
 use cloister_policy::{Document, Name, Policy, Principal, Trust};
 use tempfile::TempDir;
 
@@ -13,7 +13,7 @@ use crate::failure::Failure;
 
 pub(super) struct Stage {
     pub(super) policy: Policy,
-    pub(super) isolate: IsolateProcess,
+    pub(super) isolate: Hosting,
     pub(super) ledger: Ledger,
     pub(super) directory: TempDir,
     identities: BTreeMap<Name, Identity>,
@@ -27,6 +27,7 @@ impl Stage {
         document.principals =
             identities.iter().map(|(name, it)| (name.clone(), Principal::Key(it.id()))).collect();
         document.trust = Trust::insecure_dev();
+        document.authority = None;
         let policy = Policy::new(document).map_err(Failure::other)?;
         let directory = tempfile::tempdir()?;
         let ledger = Ledger::at(directory.path().join("ledger"));

@@ -7,7 +7,10 @@ use cloister_client::{Audit, Ledger, Side};
 use cloister_wire::{Receipt, Salts};
 use serde_json::json;
 
-use super::principal::{salts_path, warn_if_unprotected};
+use super::{
+    evidence,
+    principal::{salts_path, warn_if_unprotected},
+};
 use crate::{
     args::{Common, FilePair},
     failure::{Code, Failure},
@@ -18,6 +21,8 @@ use crate::{
 pub(crate) enum Command {
     /// Check a receipt against the policy, and your own files against the receipt
     Receipt(ReceiptArgs),
+    /// Check raw evidence from a platform, and show each check
+    Evidence(evidence::Args),
 }
 
 #[derive(clap::Args)]
@@ -38,7 +43,14 @@ pub(crate) struct ReceiptArgs {
     time: Option<Timestamp>,
 }
 
-pub(super) fn run(Command::Receipt(args): &Command, common: &Common) -> Result<(), Failure> {
+pub(super) fn run(command: &Command, common: &Common) -> Result<(), Failure> {
+    match command {
+        Command::Receipt(args) => receipt(args, common),
+        Command::Evidence(args) => evidence::run(args, common),
+    }
+}
+
+fn receipt(args: &ReceiptArgs, common: &Common) -> Result<(), Failure> {
     let policy = files::policy(&common.policy)?;
     let receipt: Receipt = files::json(&args.file, |error| {
         Failure::new(

@@ -53,7 +53,7 @@ fn no_guest_data_reaches_the_host() {
     for word in ["secret", "cloister", "evidence", "insecure_dev", "/in/acme", "outcome"] {
         assert!(!wire.contains(word), "`{word}` was on the wire");
     }
-    assert_eq!(world.stop().unwrap(), b"");
+    assert_eq!(world.stop().unwrap(), "");
     assert_eq!(
         world.read("serve.log").lines().filter(|line| !line.contains("swap")).count(),
         1,

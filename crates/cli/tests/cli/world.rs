@@ -21,8 +21,14 @@ const PRINCIPALS: [&str; 3] = ["acme", "globex", "analyst"];
 
 pub(crate) struct World {
     pub(crate) address: String,
-    server: Option<Child>,
+    server: Option<Daemon>,
     directory: TempDir,
+}
+
+/// A server that ends when this is dropped.
+pub(crate) struct Daemon {
+    pub(crate) address: String,
+    pub(crate) process: Child,
 }
 
 #[derive(Debug)]
@@ -103,38 +109,51 @@ impl World {
         let keys: String = PRINCIPALS
             .map(|name| format!("{name} = {{ key = '{}' }}\n", self.identity(name).id()))
             .concat();
+        let trust = if body.contains("[trust.") { "" } else { "[trust.insecure_dev]" };
         self.write(
             "cloister.toml",
-            format!(
-                "version = 1\nname = 'test'\n{body}\n[trust.insecure_dev]\n[principals]\n{keys}"
-            ),
+            format!("version = 1\nname = 'test'\n{body}\n{trust}\n[principals]\n{keys}"),
         );
     }
 
     /// Starts `serve`, in place of any that was running. Its standard error goes to `serve.log`.
     pub(crate) fn serve(&mut self) {
+        self.serve_with("");
+    }
+
+    pub(crate) fn serve_with(&mut self, flags: &str) {
         self.stop();
-        let log = fs::File::create(self.path("serve.log")).unwrap();
-        let server =
-            self.command("serve --listen 127.0.0.1:0").stdout(Stdio::piped()).stderr(log).spawn();
-        let mut line = String::new();
-        BufReader::new(self.server.insert(server.unwrap()).stdout.as_mut().unwrap())
-            .read_line(&mut line)
-            .unwrap();
-        let address = line.trim().strip_prefix("listening on ");
-        self.address = address.unwrap_or_else(|| panic!("{}", self.read("serve.log"))).into();
+        let server = self.daemon(&format!("serve --listen 127.0.0.1:0 {flags}"), "serve.log");
+        self.address = self.server.insert(server).address.clone();
+    }
+
+    /// Starts a command that listens, with its standard error in the file `log`.
+    pub(crate) fn daemon(&self, line: &str, log: &str) -> Daemon {
+        let process = self
+            .command(line)
+            .stdout(Stdio::piped())
+            .stderr(fs::File::create(self.path(log)).unwrap())
+            .spawn();
+        let (mut daemon, mut line) =
+            (Daemon { address: String::new(), process: process.unwrap() }, String::new());
+        BufReader::new(daemon.process.stdout.as_mut().unwrap()).read_line(&mut line).unwrap();
+        daemon.address = line
+            .trim()
+            .strip_prefix("listening on ")
+            .unwrap_or_else(|| panic!("{}", self.read(log)))
+            .into();
+        daemon
     }
 
     /// Kills `serve`, and returns what else it wrote to its standard output.
-    pub(crate) fn stop(&mut self) -> Option<Vec<u8>> {
-        let mut server = self.server.take()?;
-        server.kill().unwrap();
-        Some(server.wait_with_output().unwrap().stdout)
+    pub(crate) fn stop(&mut self) -> Option<String> {
+        let output = self.server.take()?.process.stdout.take()?;
+        std::io::read_to_string(output).ok()
     }
 
     /// The directory under /proc of the isolate's own process.
     pub(crate) fn isolate_process(&self) -> PathBuf {
-        let parent = self.server.as_ref().unwrap().id().to_string();
+        let parent = self.server.as_ref().unwrap().process.id().to_string();
         let mut processes = fs::read_dir("/proc").unwrap().map(|entry| entry.unwrap().path());
         processes.find(|process| status_field(process, "PPid").as_ref() == Some(&parent)).unwrap()
     }
@@ -193,9 +212,9 @@ impl World {
     }
 }
 
-impl Drop for World {
+impl Drop for Daemon {
     fn drop(&mut self) {
-        self.stop();
+        let _ = (self.process.kill(), self.process.wait());
     }
 }
 
@@ -259,4 +278,11 @@ pub(crate) fn noise(len: usize) -> Vec<u8> {
     let mut bytes = words.take(len.div_ceil(8)).collect::<Vec<_>>().into_flattened();
     bytes.truncate(len);
     bytes
+}
+
+/// Waits, for up to half a minute, for something that another process will do.
+#[track_caller]
+pub(crate) fn eventually(mut condition: impl FnMut() -> bool) {
+    let pause = || std::thread::sleep(std::time::Duration::from_millis(30));
+    assert!((0..1000).any(|_| condition() || (pause(), false).1), "it never happened");
 }

@@ -101,6 +101,8 @@ impl Draft {
             version: 1,
             name: name.to_string(),
             rounds: NonZeroU32::MIN,
+            authority: None,
+            insecure_public_names: [].into(),
             trust: Trust::insecure_dev(),
             principals: [(program.provider.clone(), Principal::Key(key))].into(),
             files: put.chain(got).collect(),

@@ -11,14 +11,13 @@ use cloister_attest::{Evidence, Expected, InstanceKey, ReportData, Subject};
 use cloister_channel::{Acceptor, Connector, Identity, Prover, Unverified};
 use cloister_platform::{Attester, InsecureDev};
 use cloister_policy::Policy;
-use rustix::time::{ClockId, clock_gettime};
 use tokio::{
     net::{TcpListener, TcpStream},
     runtime::Builder,
     task::JoinSet,
 };
 
-use crate::table::{Row, medians};
+use crate::table::{Row, cpu_time, medians};
 
 struct SlowQuotes;
 
@@ -108,9 +107,4 @@ impl Attester for SlowQuotes {
         std::thread::sleep(Duration::from_millis(50));
         InsecureDev.attest(data)
     }
-}
-
-fn cpu_time() -> f64 {
-    let time = clock_gettime(ClockId::ProcessCPUTime);
-    time.tv_sec as f64 + time.tv_nsec as f64 / 1e9
 }

@@ -1,0 +1,162 @@
+//! Carries a stock client's plain HTTP to the isolate, with fresh evidence for each connection.
+
+mod door;
+
+use std::{convert::Infallible, net::IpAddr, sync::Arc, time::Duration};
+
+use cloister_attest::Verified;
+use cloister_channel::{Connector, Identity};
+use cloister_policy::{Digest, Policy};
+use cloister_wire::{Refusal, Route, refuse_web_pages};
+use http_body_util::Either;
+use hyper::{
+    Request, Response, StatusCode,
+    body::Incoming,
+    client::conn::http1::{self as client, SendRequest},
+    header::{HOST, HeaderValue},
+    http::uri::Authority,
+    server::conn::http1 as server,
+    service::service_fn,
+};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use tokio::{runtime::Runtime, sync::Mutex};
+
+use self::door::{Door, Stream};
+use crate::{Error, Ledger, connection};
+
+/// A local door to an isolate, for this user alone.
+pub struct Proxy {
+    /// The isolate as it was when the proxy started.
+    pub isolate: Verified,
+    door: Door,
+    carrier: Arc<Carrier>,
+    runtime: Runtime,
+}
+
+struct Carrier {
+    address: String,
+    policy: Policy,
+    connector: Connector,
+    key: Digest,
+    ledger: Ledger,
+    /// A page can reach a port under a name of its own, but not a Unix socket.
+    checks_host: bool,
+}
+
+/// The session behind one local connection, from its first request on.
+type Upstream = Mutex<Option<(SendRequest<Incoming>, Verified)>>;
+
+impl Proxy {
+    /// Attests the isolate at `address` once, and listens at `listen`: a loopback address and a
+    /// port, or the path of a Unix socket.
+    pub fn open(
+        listen: &str,
+        address: &str,
+        policy: Policy,
+        identity: &Identity,
+        ledger: Ledger,
+    ) -> Result<Self, Error> {
+        let runtime = Runtime::new().map_err(Error::broken)?;
+        let door = runtime
+            .block_on(Door::open(listen))
+            .map_err(|source| Error::Listen { address: listen.into(), source })?;
+        let (connector, checks_host) = (Connector::new(identity), matches!(door, Door::Port(..)));
+        let isolate =
+            runtime.block_on(connection::attest(address, &connector, &policy))?.peer().clone();
+        let carrier = Carrier {
+            address: address.into(),
+            policy,
+            connector,
+            key: identity.id(),
+            ledger,
+            checks_host,
+        };
+        Ok(Self { isolate, door, carrier: Arc::new(carrier), runtime })
+    }
+
+    /// Where it listens.
+    pub fn address(&self) -> String {
+        self.door.to_string()
+    }
+
+    /// `warn` hears why a connection or a request was turned away.
+    pub fn serve(self, warn: fn(&str)) -> ! {
+        self.runtime.block_on(async {
+            loop {
+                match self.door.accept().await {
+                    Ok(Some(stream)) => {
+                        drop(tokio::spawn(self.carrier.clone().converse(stream, warn)))
+                    }
+                    Ok(None) => warn("a connection that is not this user's was closed"),
+                    Err(_) => tokio::time::sleep(Duration::from_millis(10)).await,
+                }
+            }
+        })
+    }
+}
+
+impl Carrier {
+    async fn converse(self: Arc<Self>, stream: Box<dyn Stream>, warn: fn(&str)) {
+        let upstream = Upstream::default();
+        let answer = service_fn(|request| async {
+            let response =
+                self.carry(request, &upstream).await.map(|response| response.map(Either::Left));
+            Ok::<_, Infallible>(response.unwrap_or_else(|error| {
+                warn(&error.to_string());
+                let mut response = Response::new(Either::Right(format!("{error}\n")));
+                *response.status_mut() = match error {
+                    Error::Refused(_) | Error::GivenBefore { .. } => StatusCode::FORBIDDEN,
+                    _ => StatusCode::BAD_GATEWAY,
+                };
+                response
+            }))
+        });
+        // Whatever goes wrong with the connection, its client sees.
+        let _ = server::Builder::new()
+            .timer(TokioTimer::new())
+            .serve_connection(TokioIo::new(stream), answer)
+            .await;
+    }
+
+    async fn carry(
+        &self,
+        request: Request<Incoming>,
+        upstream: &Upstream,
+    ) -> Result<Response<Incoming>, Error> {
+        let headers = request.headers();
+        refuse_web_pages(|name| headers.get(name).map(HeaderValue::as_bytes))?;
+        if self.checks_host && !headers.get(HOST).is_some_and(is_loopback) {
+            return Err(Refusal::FromWebPage.into());
+        }
+
+        let mut upstream = upstream.lock().await;
+        let (requests, isolate) = match &mut *upstream {
+            Some(open) if !open.0.is_closed() => open,
+            closed => {
+                let session =
+                    connection::attest(&self.address, &self.connector, &self.policy).await?;
+                let isolate = session.peer().clone();
+                let (requests, driver) =
+                    client::handshake(TokioIo::new(session)).await.map_err(Error::broken)?;
+                tokio::spawn(driver);
+                closed.insert((requests, isolate))
+            }
+        };
+        if let Ok(Route::Put { path }) =
+            Route::parse(request.method().as_str(), request.uri().path(), request.uri().query())
+            && let Some((input, _)) = path.covering(self.policy.inputs())
+        {
+            tokio::task::block_in_place(|| self.ledger.claim(isolate.subject(), self.key, input))?;
+        }
+        requests.ready().await.map_err(Error::broken)?;
+        requests.send_request(request).await.map_err(Error::broken)
+    }
+}
+
+fn is_loopback(host: &HeaderValue) -> bool {
+    Authority::try_from(host.as_bytes()).is_ok_and(|authority| {
+        let name = authority.host().trim_matches(['[', ']']);
+        name.eq_ignore_ascii_case("localhost")
+            || name.parse().is_ok_and(|address: IpAddr| address.is_loopback())
+    })
+}

@@ -1,0 +1,272 @@
+//! Starts an isolate, and keeps it supplied with collateral and certificates.
+
+use std::{
+    fs, io,
+    net::{SocketAddr, ToSocketAddrs},
+    path::PathBuf,
+    process::{Command, ExitStatus},
+    sync::mpsc::RecvTimeoutError,
+    time::{Duration, Instant, SystemTime},
+};
+
+use cloister_attest::{Collateral, Evidence, Timestamp};
+use cloister_platform::Device;
+use cloister_policy::{Platform, Policy, Printable};
+use cloister_wire::boot::{Boot, Notice, Order};
+
+use crate::{Fetcher, process::IsolateProcess};
+
+/// Collateral is renewed daily, so any that is this near its end has not been for some time.
+const EXPIRY_WARNING: Duration = Duration::from_secs(3 * 24 * 60 * 60);
+const LONGEST_BETWEEN_CHECKS: Duration = Duration::from_secs(60 * 60);
+const ANSWER_DEADLINE: Duration = Duration::from_secs(60);
+
+/// What the host decides. None of it changes what the isolate enforces.
+#[derive(Debug, Default)]
+pub struct Options {
+    /// The host and port to listen on.
+    pub listen: String,
+    /// By default, the first that is both present and trusted.
+    pub platform: Option<Platform>,
+    /// Where that platform is, if not in its usual place.
+    pub device: Device,
+    /// Files of certificates and other collateral, which are read again at each renewal.
+    pub collateral: Vec<PathBuf>,
+    /// Fetches the rest, unless the host is offline.
+    pub fetcher: Option<Fetcher>,
+    /// The host and port of the policy's authority.
+    pub authority: Option<String>,
+    /// Where to write the request for a public certificate.
+    pub certificate_request: Option<PathBuf>,
+    /// Where that certificate's chain will appear.
+    pub public_certificate: Option<PathBuf>,
+}
+
+/// A running isolate. It ends when this is dropped, or when this process dies.
+#[derive(Debug)]
+pub struct Hosting {
+    /// Where it listens.
+    pub address: SocketAddr,
+    /// What protects it.
+    pub platform: Platform,
+    /// Whether its memory is kept out of swap.
+    pub memory_locked: bool,
+    /// When its certificate from the authority ends, if it has one.
+    pub certified_until: Option<Timestamp>,
+    process: IsolateProcess,
+    policy: Policy,
+    options: Options,
+    public_chain: String,
+    warn: fn(&str),
+    /// So that a retry which fails the same way is not reported again.
+    last_trouble: String,
+}
+
+/// Why no isolate is running.
+#[derive(Debug, thiserror::Error)]
+#[allow(missing_docs, reason = "the messages say it")]
+pub enum StartError {
+    #[error("`{}` is not an address to listen on: {source}", Printable(address))]
+    Address { address: String, source: io::Error },
+
+    #[error("the policy does not trust the platform {0}")]
+    Untrusted(Platform),
+
+    #[error("this machine has none of the platforms that the policy trusts{0}")]
+    NoPlatform(String),
+
+    #[error("the policy names {}", if *.0 { "an authority, and its address was not given" } else { "no authority" })]
+    Authority(bool),
+
+    #[error("there is no collateral for its evidence: {0}")]
+    Collateral(String),
+
+    #[error("the isolate did not start: {0}")]
+    Failed(String),
+}
+
+impl Hosting {
+    /// Runs `command`, which must call the isolate's entry point, and hands it the policy that `text`
+    /// spells. It returns when clients can verify the isolate, or `warn` has been told why not.
+    pub fn start(
+        command: Command,
+        policy: &Policy,
+        text: &str,
+        options: Options,
+        warn: fn(&str),
+    ) -> Result<Self, StartError> {
+        let platform = choose_platform(policy, &options)?;
+        if policy.authority.is_some() != options.authority.is_some() {
+            return Err(StartError::Authority(policy.authority.is_some()));
+        }
+        let resolved = options
+            .listen
+            .to_socket_addrs()
+            .and_then(|mut all| all.next().ok_or(io::ErrorKind::NotFound.into()));
+        let listen = resolved
+            .map_err(|source| StartError::Address { address: options.listen.clone(), source })?;
+
+        let mut process = IsolateProcess::spawn(command).map_err(failed)?;
+        let (Device { path: device, tpm_key }, authority) =
+            (options.device.clone(), options.authority.clone());
+        process.send(&Boot { policy: text.into(), platform, device, tpm_key, listen, authority });
+        let mut hosting = Self {
+            address: listen,
+            platform,
+            memory_locked: false,
+            certified_until: None,
+            process,
+            policy: policy.clone(),
+            options,
+            public_chain: String::new(),
+            warn,
+            last_trouble: String::new(),
+        };
+        if let Notice::Listening { address, memory_locked } = hosting.answer()? {
+            (hosting.address, hosting.memory_locked) = (address, memory_locked);
+        }
+        if let Some(path) = hosting.options.certificate_request.clone()
+            && let Notice::CertificateRequest(request) = hosting.ask(&Order::CertificateRequest)?
+        {
+            fs::write(&path, request)
+                .map_err(|error| failed(format_args!("{}: {error}", path.display())))?;
+        }
+        hosting.equip()?;
+        if policy.authority.is_some() {
+            let first_try =
+                hosting.process.notices.recv_timeout(ANSWER_DEADLINE).map_err(failed)?;
+            hosting.take_note(first_try);
+        }
+        Ok(hosting)
+    }
+
+    /// Renews what expires, until the isolate dies, which it does not do of its own accord.
+    pub fn supervise(&mut self) -> io::Result<ExitStatus> {
+        let fetcher = self.options.fetcher.as_ref();
+        let period = fetcher
+            .map_or(LONGEST_BETWEEN_CHECKS, |fetcher| fetcher.max_age.min(LONGEST_BETWEEN_CHECKS));
+        let mut equipped = Instant::now();
+        loop {
+            match self.process.notices.recv_timeout(Duration::from_millis(500)) {
+                Ok(notice) => drop(self.take_note(notice)),
+                Err(RecvTimeoutError::Timeout) => {}
+                Err(RecvTimeoutError::Disconnected) => return self.process.wait(),
+            }
+            if let Some(chain) = self
+                .options
+                .public_certificate
+                .as_ref()
+                .and_then(|path| fs::read_to_string(path).ok())
+                && chain != self.public_chain
+            {
+                self.process.send(&Order::PublicCertificate(chain.clone()));
+                self.public_chain = chain;
+            }
+            if equipped.elapsed() >= period {
+                self.equip().unwrap_or_else(|error| (self.warn)(&error.to_string()));
+                equipped = Instant::now();
+            }
+        }
+    }
+
+    /// Asks for a sample each time, since a firmware update changes what collateral is needed.
+    fn equip(&mut self) -> Result<(), StartError> {
+        let Notice::Sample(mut sample) = self.ask(&Order::Sample)? else {
+            return Err(failed("it gave no evidence"));
+        };
+        let mut collateral = Collateral::default();
+        for path in &self.options.collateral {
+            let added = fs::read(path)
+                .map_err(|it| it.to_string())
+                .and_then(|file| collateral.add_file(&file).map_err(|it| it.to_string()));
+            added.map_err(|reason| {
+                StartError::Collateral(format!("{}: {reason}", path.display()))
+            })?;
+        }
+        sample.collateral.merge(&collateral);
+        if let Some(fetcher) = &self.options.fetcher {
+            let fetched = fetcher.fetch(&sample, &self.warn).map_err(StartError::Collateral)?;
+            collateral.merge(&fetched);
+            sample.collateral.merge(&fetched);
+        }
+        self.ask(&Order::Collateral(collateral))?;
+        self.check_as_a_client(&sample);
+        Ok(())
+    }
+
+    fn check_as_a_client(&self, sample: &Evidence) {
+        let now = SystemTime::now();
+        match sample.appraise(&self.policy.trust, now.into()).map(|claims| claims.valid_until) {
+            Err(refusal) => (self.warn)(&format!("clients will refuse this isolate: {refusal}")),
+            // A Nitro enclave's own certificate lasts hours, and is renewed for it.
+            Ok(Some(until))
+                if self.platform != Platform::Nitro && until < (now + EXPIRY_WARNING).into() =>
+            {
+                (self.warn)(&format!(
+                    "its collateral expires at {until}, and clients will then refuse this isolate"
+                ));
+            }
+            Ok(_) => {}
+        }
+    }
+
+    fn ask(&mut self, order: &Order) -> Result<Notice, StartError> {
+        self.process.send(order);
+        self.answer()
+    }
+
+    fn answer(&mut self) -> Result<Notice, StartError> {
+        loop {
+            let notice = self
+                .process
+                .notices
+                .recv_timeout(ANSWER_DEADLINE)
+                .map_err(|_| failed("it does not answer"))?;
+            match self.take_note(notice) {
+                Some(Notice::Failed(reason)) => return Err(StartError::Failed(reason)),
+                Some(answer) => return Ok(answer),
+                None => {}
+            }
+        }
+    }
+
+    /// Deals with what the isolate says unasked, and returns anything else.
+    fn take_note(&mut self, notice: Notice) -> Option<Notice> {
+        match notice {
+            Notice::Certified(until) => {
+                (self.certified_until, self.last_trouble) = (Some(until), String::new())
+            }
+            Notice::Trouble(trouble) if trouble == self.last_trouble => {}
+            Notice::Trouble(trouble) => {
+                (self.warn)(&trouble);
+                self.last_trouble = trouble;
+            }
+            answer => return Some(answer),
+        }
+        None
+    }
+}
+
+/// A platform that is present but does not work is an error, and never a reason to try a weaker one.
+fn choose_platform(policy: &Policy, options: &Options) -> Result<Platform, StartError> {
+    let trusted: Vec<_> = policy.trust.platforms().collect();
+    match (options.platform, trusted.as_slice()) {
+        (Some(platform), _) if !trusted.contains(&platform) => Err(StartError::Untrusted(platform)),
+        (Some(platform), _) => Ok(platform),
+        (None, &[only]) if options.device.path.is_some() => Ok(only),
+        (None, _) => {
+            let mut reasons = String::new();
+            for platform in trusted {
+                match cloister_platform::presence(platform) {
+                    Ok(()) => return Ok(platform),
+                    Err(reason) => reasons += &format!("\n  {platform}: {reason}"),
+                }
+            }
+            Err(StartError::NoPlatform(reasons))
+        }
+    }
+}
+
+fn failed(reason: impl ToString) -> StartError {
+    StartError::Failed(reason.to_string())
+}
