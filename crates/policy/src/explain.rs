@@ -172,6 +172,10 @@ fn warnings(policy: &Policy, flows: &[InputFlow]) -> Vec<String> {
     if policy.trust.names(Platform::Tpm) {
         warnings.push("A TPM vouches only for what booted. Whoever controls that machine's hypervisor or hardware can read the isolate, unless it is a confidential VM.".into());
     }
+    let paravisor = policy.trust.tpm.as_ref().and_then(|tpm| tpm.snp.as_ref());
+    if policy.trust.snp.iter().chain(paravisor).any(|snp| snp.min_tcb == crate::SnpTcb::default()) {
+        warnings.push("SEV-SNP has no `min_tcb`, so firmware of any age is accepted, whatever flaws it is known to have.".into());
+    }
     for key in policy.trust.weakening_keys() {
         warnings.push(format!("trust.{key} accepts evidence that is refused by default."));
     }

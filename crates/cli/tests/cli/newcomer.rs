@@ -185,6 +185,7 @@ fn completions_and_the_schema_are_generated() {
         finish(world.tool("/usr/bin/python3").args(["-c", check]).arg(policy))
     };
     validate(&repository().join("crates/policy/tests/vectors/every-key.toml")).ok();
+    validate(&repository().join("crates/policy/tests/vectors/platforms.toml")).ok();
     world.agree("[limits]\nmemry = '1GiB'");
     validate(&world.path("cloister.toml")).fails(1, "memry");
 }

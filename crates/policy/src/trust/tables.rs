@@ -58,12 +58,13 @@ pub struct IntelTcb {
 #[cfg_attr(feature = "tools", derive(schemars::JsonSchema))]
 #[allow(missing_docs, reason = "they are Intel's names")]
 pub enum TcbStatus {
-    UpToDate,
-    SWHardeningNeeded,
-    ConfigurationNeeded,
+    // In the order of their names, which is how a digest sorts them.
     ConfigurationAndSWHardeningNeeded,
+    ConfigurationNeeded,
     OutOfDate,
     OutOfDateConfigurationNeeded,
+    SWHardeningNeeded,
+    UpToDate,
 }
 
 /// AMD SEV-SNP.
