@@ -47,6 +47,8 @@ pub fn presence(platform: Platform) -> Result<(), String> {
         Platform::Sgx => "/dev/attestation/quote",
         Platform::Tdx => "/dev/tdx_guest",
         Platform::Snp => "/dev/sev-guest",
+        // Kernels differ in what they call the device. The module loads only in a realm.
+        Platform::Cca if Path::new("/sys/module/arm_cca_guest").exists() => return Ok(()),
         Platform::Cca => "/sys/bus/platform/devices/arm-cca-dev",
         Platform::Nitro => "/dev/nsm",
         Platform::Tpm => tpm::DEVICE,
