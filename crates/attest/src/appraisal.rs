@@ -11,6 +11,8 @@ use serde_json::Value;
 
 use crate::{Error, Malformed, Timestamp};
 
+const MAX_SKEW: u64 = 5 * 60;
+
 /// Every check that was made on some evidence, and what the evidence says.
 #[derive(Clone, Debug)]
 pub struct Appraisal {
@@ -187,7 +189,9 @@ impl<'a> Verifier<'a> {
         let at = self.claims.at;
         self.claims.valid_until =
             Some(self.claims.valid_until.map_or(until, |other| other.min(until)));
-        let state = if at < from {
+        // A machine's certificate can be seconds old, and the verifier's clock a little slow.
+        let skew = if self.live { MAX_SKEW } else { 0 };
+        let state = if at.unix() + skew < from.unix() {
             "not yet valid"
         } else if at > until {
             "expired"

@@ -71,19 +71,15 @@ pub(crate) fn verify(
     v.equal("realm key", Hex(hash.of(encoded)), platform.claims.bytes(CHALLENGE)?.into());
 
     let anchors = pki::anchors(v, trust.map(|trust| &trust.roots), &[]);
-    let keys = anchors.iter().map(Key::of_anchor).collect::<Result<Vec<_>, _>>()?;
-    match keys.is_empty() {
+    let signer = pki::find_pinned(v, &anchors, |key| platform.is_signed_by(key))?;
+    match anchors.is_empty() {
         true => v.check(
             "platform signature",
             false,
             "made by a trusted key",
             "none is given, by the policy or as a root",
         ),
-        false => v.signature(
-            "platform signature",
-            keys.iter().any(|key| platform.is_signed_by(key)),
-            "a trusted key",
-        ),
+        false => v.signature("platform signature", signer.is_some(), "a trusted key"),
     }
     v.pins(trust.map(|trust| (&trust.measurements, &trust.hardware_ids)));
     Ok(())

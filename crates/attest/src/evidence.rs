@@ -81,6 +81,9 @@ impl Evidence {
             let named: Vec<_> = trust.platforms().map(Platform::name).collect();
             let expected = format_args!("one that the policy trusts: {}", named.join(", "));
             verifier.check("platform", trust.names(self.platform), expected, self.platform);
+            if verifier.live && !trust.names(self.platform) {
+                return verifier.finish(Ok(()));
+            }
         }
         let (v, Self { report, collateral, .. }) = (&mut verifier, self);
         let result = match self.platform {

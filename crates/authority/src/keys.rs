@@ -55,6 +55,12 @@ impl State {
         let certificate = ca("root", &key, 1, now, ROOT_LIFETIME).self_signed(&key)?;
         // The certificate comes first, since a root key that is kept elsewhere leaves only that here.
         write(&self.root_certificate(), &certificate.pem(), false)?;
+        #[cfg(unix)]
+        fs::set_permissions(
+            self.root_certificate(),
+            std::os::unix::fs::PermissionsExt::from_mode(0o644),
+        )
+        .map_err(Error::at(&self.0))?;
         write(&self.0.join(ROOT_KEY), &key.serialize_pem(), false)?;
         self.rotate(None, now, WORKING_LIFETIME)?;
         Ok(id_of(&key))

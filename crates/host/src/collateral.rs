@@ -25,6 +25,7 @@ const AMD: &str = "https://kdsintf.amd.com";
 
 /// Certificates do not change, and AMD's service is at its strictest about them.
 const CERTIFICATE_AGE: Duration = Duration::from_secs(30 * 24 * 60 * 60);
+const DOUBTFUL_AGE: Duration = Duration::from_secs(10 * 60);
 const ATTEMPTS: u32 = 4;
 const USUAL_WAIT: u64 = 10;
 const LONGEST_WAIT: u64 = 60;
@@ -59,11 +60,17 @@ struct IntelAnswer<'a> {
 }
 
 impl Fetcher {
-    /// What `sample` needs and does not have. `warn` hears when an old answer has to do.
-    pub fn fetch(&self, sample: &Evidence, warn: &dyn Fn(&str)) -> Result<Collateral, String> {
+    /// What `sample` needs and does not have. With `in_doubt`, what was kept has proved
+    /// expired or unsound, and is fetched again sooner. `warn` hears when an old answer has to do.
+    pub fn fetch(
+        &self,
+        sample: &Evidence,
+        in_doubt: bool,
+        warn: &dyn Fn(&str),
+    ) -> Result<Collateral, String> {
         let all = |items: &[(String, Kind)]| {
             items.iter().try_fold(Collateral::default(), |mut all, (url, kind)| {
-                all.merge(&self.item(url, *kind, warn)?);
+                all.merge(&self.item(url, *kind, in_doubt, warn)?);
                 Ok::<_, String>(all)
             })
         };
@@ -106,7 +113,13 @@ impl Fetcher {
         }
     }
 
-    fn item(&self, url: &str, kind: Kind, warn: &dyn Fn(&str)) -> Result<Collateral, String> {
+    fn item(
+        &self,
+        url: &str,
+        kind: Kind,
+        in_doubt: bool,
+        warn: &dyn Fn(&str),
+    ) -> Result<Collateral, String> {
         let path = self.cache.join(format!("{}.json", Hex::from(Digest::of(url).as_ref())));
         let kept = fs::read(&path).ok().and_then(|json| serde_json::from_slice(&json).ok());
         let age = path
@@ -116,6 +129,7 @@ impl Fetcher {
             .and_then(|time| time.elapsed().ok());
         let max_age =
             if matches!(kind, Kind::Certificates) { CERTIFICATE_AGE } else { self.max_age };
+        let max_age = if in_doubt { max_age.min(DOUBTFUL_AGE) } else { max_age };
         let kept = match kept {
             Some(fresh) if age.is_some_and(|age| age < max_age) => return Ok(fresh),
             kept => kept,
@@ -218,7 +232,11 @@ fn read(mut response: Response<ureq::Body>, kind: Kind) -> Result<Collateral, St
                 .map_err(|fault| fault.to_string())?;
         }
     }
-    Ok(item)
+    match kind {
+        Kind::Certificates if item.certificates.is_empty() => Err("it is not a certificate".into()),
+        Kind::Crl if item.crls.is_empty() => Err("it is not a CRL".into()),
+        _ => Ok(item),
+    }
 }
 
 fn header<'a>(response: &'a Response<ureq::Body>, names: &[&str]) -> Option<&'a str> {

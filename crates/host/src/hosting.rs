@@ -184,14 +184,32 @@ impl Hosting {
             })?;
         }
         sample.collateral.merge(&collateral);
-        if let Some(fetcher) = &self.options.fetcher {
-            let fetched = fetcher.fetch(&sample, &self.warn).map_err(StartError::Collateral)?;
-            collateral.merge(&fetched);
-            sample.collateral.merge(&fetched);
-        }
+        let fetched = self.fetch(&sample)?;
+        collateral.merge(&fetched);
+        sample.collateral.merge(&fetched);
         self.ask(&Order::Collateral(collateral))?;
         self.check_as_a_client(&sample);
         Ok(())
+    }
+
+    fn fetch(&self, sample: &Evidence) -> Result<Collateral, StartError> {
+        let Some(fetcher) = &self.options.fetcher else {
+            return Ok(Collateral::default());
+        };
+        let holds_with = |more: &Collateral, ahead: Duration| {
+            let mut evidence = sample.clone();
+            evidence.collateral.merge(more);
+            evidence.appraise(&self.policy.trust, (SystemTime::now() + ahead).into()).is_ok()
+        };
+        match fetcher.fetch(sample, false, &self.warn) {
+            Ok(fetched) if holds_with(&fetched, EXPIRY_WARNING) => Ok(fetched),
+            Ok(fetched) => Ok(fetcher.fetch(sample, true, &|_| ()).unwrap_or(fetched)),
+            Err(reason) if holds_with(&Collateral::default(), Duration::ZERO) => {
+                (self.warn)(&format!("only the collateral at hand is used: {reason}"));
+                Ok(Collateral::default())
+            }
+            Err(reason) => Err(StartError::Collateral(reason)),
+        }
     }
 
     fn check_as_a_client(&self, sample: &Evidence) {

@@ -30,6 +30,7 @@ pub fn suggest<'a>(wrong: &str, candidates: impl IntoIterator<Item = &'a str>) -
     let wrong = wrong.to_lowercase();
     candidates
         .into_iter()
+        .filter(|candidate| wrong.len().max(candidate.len()) <= 128)
         .map(|candidate| (strsim::osa_distance(&wrong, &candidate.to_lowercase()), candidate))
         .filter(|(distance, _)| *distance <= wrong.len().div_ceil(3))
         .min()

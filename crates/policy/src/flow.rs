@@ -2,7 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::{Document, GuestPath, Name, Policy, Runs};
+use crate::{Document, Error, GuestPath, Name, Policy, Runs};
+
+/// A short policy can pair every name with every path. An authority reads policies from strangers,
+/// so the pairs are bounded, far above real use.
+const MAX_LINKS: usize = 500_000;
 
 /// What one principal puts, in one piece.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -91,7 +95,19 @@ impl Policy {
 
 impl Flow {
     /// Needs a document whose `[files]` entries do not overlap.
-    pub(crate) fn of(document: &Document) -> Self {
+    pub(crate) fn of(document: &Document) -> Result<Self, Error> {
+        let mut links = 0;
+        let mut count = |more: usize| {
+            links += more + 1;
+            let message = "the policy links too many paths, programs and principals to each other";
+            (links <= MAX_LINKS)
+                .then_some(())
+                .ok_or_else(|| Error::at(&[], message, "grant directories instead of single files"))
+        };
+        document
+            .files
+            .values()
+            .try_for_each(|access| count(access.writers.len() * access.readers.len()))?;
         let mut inputs = inputs(document);
         let mut reads = BTreeMap::<GuestPath, BTreeSet<&Name>>::new();
         for (name, program) in &document.programs {
@@ -102,6 +118,7 @@ impl Flow {
         for (path, input) in &mut inputs {
             let consumers = overlapping(path, &reads).flat_map(|(_, names)| names);
             input.consumers = consumers.copied().cloned().collect();
+            count(input.consumers.len())?;
         }
 
         let mut outputs = BTreeMap::new();
@@ -109,11 +126,13 @@ impl Flow {
             let mut parts = BTreeMap::<GuestPath, Output>::new();
             for written in program.write_paths() {
                 for (part, access) in overlapping(written, &document.files) {
+                    count(0)?;
                     if !access.readers.is_empty() {
                         parts.entry(part).or_default();
                     }
                 }
                 for (part, consumers) in overlapping(written, &reads) {
+                    count(consumers.len())?;
                     for consumer in consumers.iter().filter(|consumer| **consumer != name) {
                         parts
                             .entry(part.clone())
@@ -127,12 +146,13 @@ impl Flow {
             parts.retain(|part, _| part.covering(&inputs).is_none());
             for (part, output) in &mut parts {
                 if let Some((_, access)) = part.covering(&document.files) {
+                    count(access.readers.len())?;
                     output.readers = access.readers.clone();
                 }
             }
             outputs.insert(name.clone(), parts);
         }
-        Self { inputs, outputs }
+        Ok(Self { inputs, outputs })
     }
 
     pub(crate) fn upstream_of(&self, program: &Name) -> impl Iterator<Item = &Name> {

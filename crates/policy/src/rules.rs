@@ -11,6 +11,7 @@ use crate::{
 const MAX_PROGRAMS: usize = 256;
 const MAX_PATHS_PER_PROGRAM: usize = 1024;
 const MAX_GRANT_LEN: usize = 1024;
+const MAX_GRANT_DEPTH: usize = 32;
 const RESERVED: [&str; 2] = ["programs", "dev"];
 
 pub(crate) fn check(document: &Document) -> Result<Flow, Error> {
@@ -22,9 +23,12 @@ pub(crate) fn check(document: &Document) -> Result<Flow, Error> {
     }
     files_are_not_directories(document)?;
 
-    let flow = Flow::of(document);
+    let flow = Flow::of(document)?;
+    let inputs_and_outputs =
+        flow.inputs.keys().chain(flow.outputs.values().flat_map(BTreeMap::keys));
+    let sources = inputs_and_outputs.map(|path| (path.clone(), ())).collect();
     for (name, program) in &document.programs {
-        reads_have_a_source(document, &flow, name, program)?;
+        reads_have_a_source(document, &sources, name, program)?;
         inputs_stay_frozen(&flow, name, program)?;
     }
     pipeline_has_a_start(document, &flow)?;
@@ -170,18 +174,16 @@ fn files_are_not_directories(document: &Document) -> Result<(), Error> {
 
 fn reads_have_a_source(
     document: &Document,
-    flow: &Flow,
+    sources: &BTreeMap<GuestPath, ()>,
     name: &Name,
     program: &Program,
 ) -> Result<(), Error> {
     for (key, path) in paths_of(program).filter(|(key, _)| matches!(*key, "reads" | "stdin")) {
-        let mut outputs = flow.outputs.values();
-        let has_source = overlapping(path, &flow.inputs).next().is_some()
-            || outputs.any(|parts| overlapping(path, parts).next().is_some())
+        let has_source = overlapping(path, sources).next().is_some()
             || program.writes.iter().any(|written| written.intersection(path).is_some());
         if !has_source {
-            let sources = document.files.keys().map(GuestPath::as_str);
-            let help = match suggest(path.as_str(), sources.filter(|other| *other != path.as_str()))
+            let entries = document.files.keys().map(GuestPath::as_str);
+            let help = match suggest(path.as_str(), entries.filter(|other| *other != path.as_str()))
             {
                 Some(meant) => format!("did you mean `{}`?", Printable(meant)),
                 None => "give it a writer under [files], or a program that writes it".into(),
@@ -195,9 +197,10 @@ fn reads_have_a_source(
 
 /// A program may write beside an input that it reads, which then stands there read-only.
 fn inputs_stay_frozen(flow: &Flow, name: &Name, program: &Program) -> Result<(), Error> {
+    let reads = program.read_paths().map(|path| (path.clone(), ())).collect();
     for (key, written) in paths_of(program).filter(|(key, _)| !matches!(*key, "reads" | "stdin")) {
         for (shared, input) in overlapping(written, &flow.inputs) {
-            if shared == *written || !program.read_paths().any(|read| read.covers(&shared)) {
+            if shared == *written || shared.covering(&reads).is_none() {
                 return Err(Error::at(
                     &["programs", name.as_str(), key, written.as_str()],
                     format!(
@@ -237,12 +240,17 @@ fn grantable(at: &[&str], path: &GuestPath) -> Result<(), Error> {
     }
     let text = path.as_str();
     let padded = path.parts().any(|part| part.trim() != part);
-    if text.len() > MAX_GRANT_LEN || padded || text.contains('*') || path.to_string() != text {
+    if text.len() > MAX_GRANT_LEN
+        || path.parts().count() > MAX_GRANT_DEPTH
+        || padded
+        || text.contains('*')
+        || path.to_string() != text
+    {
         return Err(Error::at(
             at,
             format!("`{path}` is not a path that a policy can name"),
             format!(
-                "use up to {MAX_GRANT_LEN} bytes without `*`, control characters or spaces around a \
+                "use up to {MAX_GRANT_LEN} bytes and {MAX_GRANT_DEPTH} levels, without `*`, control characters or spaces around a \
                  name; a trailing `/` covers a whole directory"
             ),
         ));

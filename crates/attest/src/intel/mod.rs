@@ -136,6 +136,7 @@ fn read_domain(v: &mut Verifier<'_>, domain: &Domain<'_>) {
             .map(|(index, rtmr)| (format!("rtmr{index}"), rtmr[..].into())),
     );
     v.detail("tee_tcb_svn", Hex::from(&domain.tee_tcb_svn[..]));
+    v.detail("tee_tcb_svn2", domain.tee_tcb_svn_2.map(|svn| Hex::from(&svn[..])));
     v.detail("td_attributes", Hex(domain.attributes.to_le_bytes().into()));
 
     v.debug(domain.attributes & TD_UNDER_DEBUG != 0);

@@ -32,6 +32,7 @@ pub(super) enum Body<'a> {
 pub(super) struct Enclave<'a>(pub(super) &'a [u8; 384]);
 
 /// A TD report body of TDX 1.0, and what later versions add.
+#[derive(Clone, Copy)]
 pub(super) struct Domain<'a> {
     pub(super) tee_tcb_svn: &'a [u8; 16],
     pub(super) seam_signer: &'a [u8; 48],
@@ -40,6 +41,8 @@ pub(super) struct Domain<'a> {
     pub(super) mrtd: &'a [u8; 48],
     pub(super) rtmrs: [&'a [u8; 48]; 4],
     pub(super) report_data: &'a [u8; 64],
+    /// The module that runs now, where it has been updated since the launch.
+    pub(super) tee_tcb_svn_2: Option<&'a [u8; 16]>,
     pub(super) service_td: Option<&'a [u8; 48]>,
 }
 
@@ -142,7 +145,7 @@ impl<'a> Domain<'a> {
         let _config_and_owner = input.bytes(3 * 48)?;
         let (rtmrs, report_data) =
             ([input.array()?, input.array()?, input.array()?, input.array()?], input.array()?);
-        let service_td = input.bytes(16).and_then(|_tee_tcb_svn_2| input.array()).ok();
+        let (tee_tcb_svn_2, service_td) = (input.array().ok(), input.array().ok());
         Ok(Self {
             tee_tcb_svn,
             seam_signer,
@@ -151,6 +154,7 @@ impl<'a> Domain<'a> {
             mrtd,
             rtmrs,
             report_data,
+            tee_tcb_svn_2,
             service_td,
         })
     }

@@ -123,7 +123,14 @@ pub(super) fn check(
     judge.status("TCB status", "platform_tcb_status", info.level(pck, domain));
     judge.status("QE status", "qe_tcb_status", level_of(&qe.tcb_levels, quote.qe_report.svn()));
     if let Some(domain) = domain {
-        judge.module(domain, info);
+        judge.module(domain, info, "tdx_module_tcb_status");
+    }
+    if let Some(domain @ Domain { tee_tcb_svn_2: Some(tee_tcb_svn), .. }) =
+        domain.filter(|it| it.tee_tcb_svn_2 != Some(it.tee_tcb_svn))
+    {
+        let current = Domain { tee_tcb_svn, ..*domain };
+        judge.status("current TCB status", "current_tcb_status", info.level(pck, Some(&current)));
+        judge.module(&current, info, "current_tdx_module_tcb_status");
     }
     judge.finish();
 
@@ -199,7 +206,7 @@ impl Judge<'_, '_> {
         self.behind |= status != UP_TO_DATE;
     }
 
-    fn module(&mut self, domain: &Domain<'_>, info: &TcbInfo) {
+    fn module(&mut self, domain: &Domain<'_>, info: &TcbInfo, detail: &'static str) {
         let [svn, major, ..] = *domain.tee_tcb_svn;
         let id = format!("TDX_{major:02X}");
         let module = match major {
@@ -218,11 +225,7 @@ impl Judge<'_, '_> {
             describe(domain.seam_signer, masked(domain.seam_attributes, &module.attributes_mask));
         self.v.equal("TDX module", describe(&module.mrsigner, module.attributes.clone()), actual);
         if major > 0 {
-            self.status(
-                "TDX module status",
-                "tdx_module_tcb_status",
-                level_of(&module.tcb_levels, svn.into()),
-            );
+            self.status("TDX module status", detail, level_of(&module.tcb_levels, svn.into()));
         }
     }
 

@@ -115,6 +115,10 @@ impl Key {
             (Self::P256(_), Scheme::EcdsaDer(Hash::Sha384)) => &alg::ECDSA_P256_SHA384_ASN1,
             (Self::P384(_), Scheme::EcdsaDer(Hash::Sha256)) => &alg::ECDSA_P384_SHA256_ASN1,
             (Self::P384(_), Scheme::EcdsaDer(Hash::Sha384)) => &alg::ECDSA_P384_SHA384_ASN1,
+            (Self::P256(_), Scheme::EcdsaDer(Hash::Sha512)) => &alg::ECDSA_P256_SHA512_ASN1,
+            (Self::P384(_), Scheme::EcdsaDer(Hash::Sha512)) => &alg::ECDSA_P384_SHA512_ASN1,
+            (Self::P521(_), Scheme::EcdsaDer(Hash::Sha256)) => &alg::ECDSA_P521_SHA256_ASN1,
+            (Self::P521(_), Scheme::EcdsaDer(Hash::Sha384)) => &alg::ECDSA_P521_SHA384_ASN1,
             (Self::P521(_), Scheme::EcdsaDer(Hash::Sha512)) => &alg::ECDSA_P521_SHA512_ASN1,
             (Self::Rsa(_), Scheme::Pkcs1(Hash::Sha1)) => {
                 &alg::RSA_PKCS1_2048_8192_SHA1_FOR_LEGACY_USE_ONLY

@@ -3,31 +3,38 @@
 //! It is the part of RFC 5280 section 6 that they need. A certificate with a critical extension
 //! outside that part is refused.
 
+pub(crate) mod der;
 mod key;
 
-use std::collections::BTreeSet;
+use std::{cell::Cell, cmp::Reverse, collections::BTreeSet};
 
 use cloister_policy::{Anchor, Hex};
 pub use key::forget_signatures;
 pub(crate) use key::{AMD, AWS, Hash, INTEL, Key, Scheme};
 use x509_parser::{
     oid_registry as oid,
-    prelude::{AlgorithmIdentifier, CertificateRevocationList, FromDer, X509Certificate, X509Name},
+    prelude::{
+        AlgorithmIdentifier, CertificateRevocationList, FromDer, Validity, X509Certificate,
+        X509Name,
+    },
     signature_algorithm::SignatureAlgorithm,
     time::ASN1Time,
 };
 
 use crate::{Malformed, Timestamp, appraisal::Verifier};
 
-/// More than any platform needs. They bound the signatures that one piece of evidence can cost.
+/// More than any platform needs.
 const MAX_CERTIFICATES: usize = 16;
 const MAX_CRLS: usize = 8;
+/// Enough to try each root of a policy once. It bounds what a stranger's evidence can cost.
+const MAX_SIGNATURES: u32 = 300;
 
 /// The certificates and CRLs that came with some evidence, and the keys that are trusted.
 pub(crate) struct Pool<'a> {
     pub(crate) certificates: Vec<X509Certificate<'a>>,
     crls: Vec<CertificateRevocationList<'a>>,
-    anchors: Vec<Key>,
+    anchors: Vec<(Key, Option<Validity>)>,
+    signatures: Cell<u32>,
 }
 
 /// Which issuers must have a CRL among the collateral. Any that is there is checked.
@@ -53,6 +60,24 @@ pub(crate) fn anchors(
     choices.into_iter().find(|anchors| !anchors.is_empty()).unwrap_or_default()
 }
 
+/// The first of `anchors` whose own key `fits`. Where that is a certificate, it must be current.
+pub(crate) fn find_pinned<'p>(
+    v: &mut Verifier<'_>,
+    anchors: impl IntoIterator<Item = &'p Anchor>,
+    fits: impl Fn(&Key) -> bool,
+) -> Result<Option<Key>, Malformed> {
+    for anchor in anchors {
+        let key = Key::of_anchor(anchor)?;
+        if fits(&key) {
+            if let Some(Validity { not_before, not_after }) = validity(anchor) {
+                v.current("certificate validity", timestamp(not_before), timestamp(not_after));
+            }
+            return Ok(Some(key));
+        }
+    }
+    Ok(None)
+}
+
 pub(crate) fn common_name<'n>(name: &'n X509Name<'_>) -> &'n str {
     name.iter_common_name().next().and_then(|name| name.as_str().ok()).unwrap_or_default()
 }
@@ -69,14 +94,16 @@ impl<'a> Pool<'a> {
         }
         let certificate = |der: &'a Hex| match X509Certificate::from_der(der) {
             Ok(([], it))
-                if is_framed(der, it.tbs_certificate.as_ref(), &it.signature_value.data) =>
+                if der::is_framed(der, it.tbs_certificate.as_ref(), &it.signature_value.data) =>
             {
                 Ok(it)
             }
             _ => Err(Malformed("a certificate is damaged")),
         };
         let crl = |der: &'a Hex| match CertificateRevocationList::from_der(der) {
-            Ok(([], it)) if is_framed(der, it.tbs_cert_list.as_ref(), &it.signature_value.data) => {
+            Ok(([], it))
+                if der::is_framed(der, it.tbs_cert_list.as_ref(), &it.signature_value.data) =>
+            {
                 Ok(it)
             }
             _ => Err(Malformed("a CRL is damaged")),
@@ -84,13 +111,24 @@ impl<'a> Pool<'a> {
         Ok(Self {
             certificates: certificates.into_iter().map(certificate).collect::<Result<_, _>>()?,
             crls: crls.iter().map(crl).collect::<Result<_, _>>()?,
-            anchors: anchors.iter().map(Key::of_anchor).collect::<Result<_, _>>()?,
+            anchors: anchors
+                .iter()
+                .map(|anchor| Ok((Key::of_anchor(anchor)?, validity(anchor))))
+                .collect::<Result<_, _>>()?,
+            signatures: Cell::new(0),
         })
     }
 
     /// The certificates that are not those of a CA.
     pub(crate) fn leaves(&self) -> impl Iterator<Item = &X509Certificate<'a>> + Clone {
-        self.certificates.iter().filter(|certificate| !certificate.is_ca())
+        self.newest_first().filter(|certificate| !certificate.is_ca())
+    }
+
+    /// An old certificate for the same key may have come along with its successor.
+    fn newest_first(&self) -> impl Iterator<Item = &X509Certificate<'a>> + Clone {
+        let mut all: Vec<_> = self.certificates.iter().collect();
+        all.sort_by_key(|certificate| Reverse(certificate.validity().not_after));
+        all.into_iter()
     }
 
     /// Checks that `leaf` may sign, and leads to an anchor through certificates that are current and
@@ -123,7 +161,11 @@ impl<'a> Pool<'a> {
             .collect();
         v.check("certificate chain", true, expected, names.join(" < "));
 
-        let periods = path.iter().map(|(certificate, _)| certificate.validity());
+        let roots =
+            self.anchors.iter().filter(|(key, _)| path.last().is_some_and(|(_, top)| top == key));
+        let root =
+            roots.filter_map(|(_, period)| period.as_ref()).max_by_key(|period| period.not_after);
+        let periods = path.iter().map(|(certificate, _)| certificate.validity()).chain(root);
         let from = periods
             .clone()
             .map(|period| period.not_before)
@@ -169,16 +211,21 @@ impl<'a> Pool<'a> {
                         .key_usage()
                         .is_ok_and(|usage| usage.is_none_or(|usage| usage.value.key_cert_sign()))
             };
-            let issuers = self.certificates.iter().filter(may_issue);
+            let issuers = self.newest_first().filter(may_issue);
             let issuers = issuers
                 .filter_map(|issuer| Some((Some(issuer), Key::of(issuer.public_key()).ok()?)));
             let candidates: Vec<_> =
-                issuers.chain(self.anchors.iter().map(|key| (None, key.clone()))).collect();
+                issuers.chain(self.anchors.iter().map(|(key, _)| (None, key.clone()))).collect();
             let signer = (candidates
                 .iter()
                 .find(|(_, key)| key.is_known_to_endorse(scheme, message, signature)))
             .or_else(|| {
-                candidates.iter().find(|(_, key)| key.endorses(scheme, message, signature))
+                candidates
+                    .iter()
+                    .take_while(|_| {
+                        self.signatures.replace(self.signatures.get() + 1) < MAX_SIGNATURES
+                    })
+                    .find(|(_, key)| key.endorses(scheme, message, signature))
             });
             let Some((issuer, key)) = signer else {
                 return Err(format!(
@@ -189,7 +236,9 @@ impl<'a> Pool<'a> {
             };
             path.push((current, key.clone()));
             match issuer {
-                Some(issuer) if !self.anchors.contains(key) => current = issuer,
+                Some(issuer) if self.anchors.iter().all(|(anchor, _)| anchor != key) => {
+                    current = issuer
+                }
                 _ => return Ok(path),
             }
         }
@@ -216,26 +265,39 @@ impl<'a> Pool<'a> {
                 false => v.skip("revocation", expected, "no CRL was given"),
             };
         }
+        let (mut periods, mut revoked) = (Vec::new(), false);
         for crl in lists {
-            let scheme = scheme(&crl.tbs_cert_list.signature);
-            let genuine = scheme.is_some_and(|scheme| {
+            let signed_by_issuer = |scheme| {
                 issuer.endorses(scheme, crl.tbs_cert_list.as_ref(), &crl.signature_value.data)
-            });
-            let (true, Some(next_update)) = (genuine, crl.next_update()) else {
-                v.check("revocation", false, &expected, "its CRL is not validly signed and dated");
-                continue;
             };
-            v.current("CRL validity", timestamp(crl.last_update()), timestamp(next_update));
-            let revoked = crl
+            match crl
+                .next_update()
+                .filter(|_| scheme(&crl.tbs_cert_list.signature).is_some_and(signed_by_issuer))
+            {
+                Some(next_update) => {
+                    periods.push((timestamp(crl.last_update()), timestamp(next_update)))
+                }
+                None => {
+                    return v.check(
+                        "revocation",
+                        false,
+                        expected,
+                        "its CRL is not validly signed and dated",
+                    );
+                }
+            }
+            revoked |= crl
                 .iter_revoked_certificates()
                 .any(|entry| entry.user_certificate == certificate.serial);
-            v.check(
-                "revocation",
-                !revoked,
-                &expected,
-                if revoked { "revoked" } else { "not revoked" },
-            );
         }
+        // Every list can revoke, and one has to be current.
+        let at = v.claims.at;
+        if let Some((from, until)) =
+            periods.into_iter().max_by_key(|(from, until)| (*from <= at && at <= *until, *until))
+        {
+            v.current("CRL validity", from, until);
+        }
+        v.check("revocation", !revoked, expected, if revoked { "revoked" } else { "not revoked" });
     }
 }
 
@@ -261,28 +323,6 @@ fn signed_parts<'c>(
     Ok((scheme, certificate.tbs_certificate.as_ref(), &certificate.signature_value.data))
 }
 
-/// Whether `der` is exactly the signed part, a copy of its algorithm and the signature. The parser
-/// lets much of that framing vary, and no signature covers it.
-fn is_framed(der: &[u8], signed: &[u8], signature: &[u8]) -> bool {
-    let header = |tag: u8, len: usize| match u8::try_from(len) {
-        Ok(short @ ..128) => vec![tag, short],
-        _ => {
-            let digits = &len.to_be_bytes()[len.leading_zeros() as usize / 8..];
-            [&[tag, 0x80 | digits.len() as u8], digits].concat()
-        }
-    };
-    let content = (2..6).find_map(|len| {
-        der.strip_prefix(&header(0x30, der.len().checked_sub(len)?)[..])
-            .filter(|rest| rest.len() + len == der.len())
-    });
-    let bit_string = [&header(0x03, signature.len() + 1), &[0][..], signature].concat();
-    let algorithm =
-        content.and_then(|content| content.strip_prefix(signed)?.strip_suffix(&bit_string[..]));
-    algorithm.is_some_and(|algorithm| {
-        !algorithm.is_empty() && signed.windows(algorithm.len()).take(64).any(|it| it == algorithm)
-    })
-}
-
 fn scheme(inner: &AlgorithmIdentifier<'_>) -> Option<Scheme> {
     let known = [
         (oid::OID_SIG_ECDSA_WITH_SHA256, Scheme::EcdsaDer(Hash::Sha256)),
@@ -301,6 +341,15 @@ fn scheme(inner: &AlgorithmIdentifier<'_>) -> Option<Scheme> {
         _ => inner.algorithm.to_owned(),
     };
     known.into_iter().find(|(oid, _)| *oid == algorithm).map(|(_, scheme)| scheme)
+}
+
+fn validity(anchor: &Anchor) -> Option<Validity> {
+    match anchor {
+        Anchor::Certificate(der) => {
+            Some(X509Certificate::from_der(&der.0).ok()?.1.validity().clone())
+        }
+        Anchor::PublicKey(_) => None,
+    }
 }
 
 fn timestamp(time: ASN1Time) -> Timestamp {

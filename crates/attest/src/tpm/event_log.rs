@@ -15,7 +15,8 @@ pub(super) fn replay(log: &[u8], bank: Hash) -> Result<(BTreeMap<u32, Vec<u8>>, 
     let mut sizes: Option<BTreeMap<u16, u16>> = None;
     let mut locality = 0;
     // Firmware hands over its whole buffer, of which the rest is blank.
-    while ![0, 0xff].iter().any(|blank| input.0.iter().all(|byte| byte == blank)) {
+    let blank = [0, 0xff].map(|blank| log.iter().rev().take_while(|byte| **byte == blank).count());
+    while input.0.len() > blank[0].max(blank[1]) {
         let (pcr, kind) = (input.u32_le()?, input.u32_le()?);
         let digests = match &sizes {
             None => vec![(ALG_SHA1, input.bytes(20)?)],

@@ -63,13 +63,12 @@ fn check_key(
         collateral.vtpm_report.as_ref().filter(|_| trust.is_none_or(|trust| trust.snp.is_some()));
     let anchors = pki::anchors(v, trust.map(|trust| &trust.roots), &[]);
     let is_ca = |anchor: &&Anchor| matches!(anchor, Anchor::Certificate(der) if X509Certificate::from_der(&der.0).is_ok_and(|(_, it)| it.is_ca()));
-    let pinned = anchors
-        .iter()
-        .filter(|anchor| !is_ca(anchor))
-        .map(Key::of_anchor)
-        .collect::<Result<Vec<_>, _>>()?;
+    let pinned = pki::find_pinned(v, anchors.iter().filter(|anchor| !is_ca(anchor)), signed)?;
 
-    let (key, signer) = if let Some(key) = pinned.into_iter().find(signed) {
+    let (key, signer) = if let Some(key) = pinned {
+        if collateral.vtpm_report.is_some() {
+            v.skip("paravisor's claims", "a key that needs vouching for", "the key is pinned");
+        }
         (Some(key), "a pinned attestation key")
     } else if let Some(report) = paravisor {
         let key = paravisor::attestation_key(
@@ -131,7 +130,10 @@ fn check_pcrs(
             .filter(|value| value.len() == bank.len());
         let value = value
             .ok_or(Malformed("the value of a quoted PCR is missing, or of the wrong length"))?;
-        if logged.is_some_and(|logged| *logged != value) {
+        // Firmware and boot loaders log all that they put in PCRs 0 to 9. Later software may not.
+        let omitted =
+            log.is_some() && logged.is_none() && index <= 9 && Some(&value) != untouched().as_ref();
+        if omitted || logged.is_some_and(|logged| *logged != value) {
             differing.push(index);
         }
         all.extend(&value);
@@ -145,7 +147,7 @@ fn check_pcrs(
         v.detail("event_count", count);
         v.detail("replayed_pcrs", values.keys().collect::<Vec<_>>());
         let actual = if differing.is_empty() {
-            format!("its {count} events do")
+            format!("its {count} events do, for PCRs {:?}", values.keys())
         } else {
             format!("PCRs {differing:?} differ")
         };

@@ -2,7 +2,7 @@
 
 use crate::{
     Malformed, Reader,
-    pki::{Hash, Key, Scheme},
+    pki::{Hash, Key, Scheme, der},
 };
 
 /// A restricted key signs what starts with this only if the TPM itself made it.
@@ -62,17 +62,7 @@ impl<'a> Signature<'a> {
         match self.algorithm {
             ALG_RSASSA => key.verifies(Scheme::Pkcs1(self.hash), message, self.parts[0]),
             ALG_RSAPSS => key.verifies(Scheme::Pss(self.hash), message, self.parts[0]),
-            _ => {
-                // A TPM may leave out leading zeros.
-                let width = key.bytes().len() / 2;
-                let padded =
-                    |part: &&[u8]| [&vec![0; width.saturating_sub(part.len())], *part].concat();
-                key.verifies(
-                    Scheme::Ecdsa(self.hash),
-                    message,
-                    &self.parts.iter().flat_map(padded).collect::<Vec<_>>(),
-                )
-            }
+            _ => key.verifies(Scheme::EcdsaDer(self.hash), message, &der::integers(&self.parts)),
         }
     }
 }

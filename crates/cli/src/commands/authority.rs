@@ -107,10 +107,9 @@ fn serve(state: State, args: &Serve, common: &Common) -> Result<(), Failure> {
         allowed: args.allow.iter().map(digest).collect::<Result<_, _>>()?,
         lifetime: args.lifetime.duration(),
     };
-    if settings.lifetime.as_secs() < 2 {
-        return Err(
-            Failure::usage("a certificate must last at least two seconds").help("raise --lifetime")
-        );
+    if !(2..=7 * 24 * 60 * 60).contains(&settings.lifetime.as_secs()) {
+        return Err(Failure::usage("a certificate lasts from two seconds to seven days")
+            .help("change --lifetime"));
     }
     // Its keys must not end up in a core dump either.
     cloister_platform::seclude()?;

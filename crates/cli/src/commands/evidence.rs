@@ -6,8 +6,8 @@ use std::{
     time::SystemTime,
 };
 
-use cloister_attest::{Appraisal, Evidence, Finding, Malformed, Timestamp, read_anchors};
-use cloister_policy::{Hex, Platform};
+use cloister_attest::{Appraisal, Claims, Evidence, Finding, Malformed, Timestamp, read_anchors};
+use cloister_policy::{Anchor, Hex, Platform};
 use serde_json::json;
 
 use crate::{
@@ -58,21 +58,49 @@ pub(super) fn run(args: &Args, common: &Common) -> Result<(), Failure> {
             .extend(read_anchors(&files::evidence(path)?).map_err(|fault| unusable(path, fault))?);
     }
     let at = args.time.unwrap_or_else(|| SystemTime::now().into());
-    let appraisal =
-        gather(args)?.inspect(policy.as_ref().map(|policy| &policy.trust), &anchors, at);
+    let evidence = gather(args)?;
+    let appraisal = evidence.inspect(policy.as_ref().map(|policy| &policy.trust), &anchors, at);
     let verdict = appraisal.verdict();
 
     let mut json = json!(appraisal.unverified);
     json["verdict"] = json!(if verdict.is_ok() { "accept" } else { "reject" });
     json["policy"] = json!(policy.as_ref().map(|policy| policy.digest()));
     json["checks"] = json!(appraisal.checks());
-    output::report(common, &json, describe(&appraisal, has_policy.then_some(&common.policy)))?;
+    output::report(
+        common,
+        &json,
+        describe(&appraisal, has_policy.then_some(&common.policy), &anchors),
+    )?;
     verdict.map(drop).map_err(|refusal| {
-        Failure::new(Code::Refused, refusal).help(match has_policy {
-            true => "it was judged by the policy; docs/attestation.md explains each check",
-            false => "for old evidence give --time; docs/attestation.md explains each check, and which files each platform needs",
-        })
+        Failure::new(Code::Refused, refusal).help(next_step(&appraisal, &evidence))
     })
+}
+
+fn next_step(appraisal: &Appraisal, evidence: &Evidence) -> &'static str {
+    let failed = appraisal.checks().iter().find(|check| check.result == Finding::Fail);
+    match failed.map(|check| check.name).unwrap_or_default() {
+        "format" if evidence.report.is_ascii() => {
+            "the file is text: decode its hex or base64 first, and give the bytes"
+        }
+        "format" => {
+            "docs/attestation.md lists the files that each platform needs; certificates go after --cert"
+        }
+        "platform" | "measurement" | "hardware id" => {
+            "it was judged by the policy; --no-policy applies the defaults instead"
+        }
+        "certificate chain" => {
+            "give every certificate between the key and the root with --cert, and a root of your own with --root"
+        }
+        "signature" | "platform signature"
+            if matches!(evidence.platform, Platform::Tpm | Platform::Cca) =>
+        {
+            "name the key or the CA that you trust with --root; one given with --cert is not trusted"
+        }
+        name if name.ends_with("validity") => {
+            "for old evidence give --time, and otherwise fresh collateral"
+        }
+        _ => "docs/attestation.md explains each check",
+    }
 }
 
 fn gather(args: &Args) -> Result<Evidence, Failure> {
@@ -83,9 +111,10 @@ fn gather(args: &Args) -> Result<Evidence, Failure> {
     (evidence.signature, evidence.event_log) =
         (optional(&args.signature)?, optional(&args.event_log)?);
     if let Some(path) = &args.pcrs {
-        evidence.pcrs = files::json(path, |_| {
-            unusable(path, Malformed("it is not JSON like {\"sha256\": {\"0\": \"…\"}}"))
-        })?;
+        let not_json =
+            || unusable(path, Malformed("it is not JSON like {\"sha256\": {\"0\": \"…\"}}"));
+        evidence.pcrs = files::json(path, |_| not_json())
+            .map_err(|failure| if path.is_file() { not_json() } else { failure })?;
     }
     for path in args.collateral.iter().chain(&args.cert) {
         evidence
@@ -101,7 +130,7 @@ fn unusable(path: &Path, fault: Malformed) -> Failure {
         .help("see `cloister verify evidence --help`")
 }
 
-fn describe(appraisal: &Appraisal, policy: Option<&Path>) -> String {
+fn describe(appraisal: &Appraisal, policy: Option<&Path>, anchors: &[Anchor]) -> String {
     let (claims, mut text) = (&appraisal.unverified, String::new());
     for check in appraisal.checks() {
         let result = match check.result {
@@ -121,12 +150,36 @@ fn describe(appraisal: &Appraisal, policy: Option<&Path>) -> String {
         claims.measurement, claims.report_data, claims.hardware_id, claims.debug
     );
     if appraisal.verdict().is_ok() && policy.is_none() {
-        let _ = write!(
-            text,
-            "\nIf you know what it runs, a policy accepts it with:\n[trust.{}]\nmeasurements = [{}]\n",
-            claims.platform,
-            claims.pin()
-        );
+        text += &suggestion(claims, anchors);
     }
     text
+}
+
+fn suggestion(claims: &Claims, anchors: &[Anchor]) -> String {
+    let unquoted = claims
+        .platform
+        .code_registers()
+        .iter()
+        .filter(|name| !claims.registers.contains_key(**name));
+    if let names @ [_, ..] = &unquoted.copied().collect::<Vec<_>>()[..] {
+        return format!(
+            "\nA policy must also pin {}, which this does not show.\n",
+            names.join(", ")
+        );
+    }
+    let mut table = format!("[trust.{}]\nmeasurements = [{}]\n", claims.platform, claims.pin());
+    if let Some(paravisor) = claims.details.get("snp_measurement") {
+        table += &format!(
+            "# The paravisor. Any SEV-SNP guest could have vouched for the key, so know this one too.\nsnp.measurements = [{paravisor}]\n"
+        );
+    } else if !anchors.is_empty() {
+        let key = if matches!(claims.platform, Platform::Tpm | Platform::Cca) {
+            "roots"
+        } else {
+            "# Only if this is not the vendor's own root:\ninsecure_roots"
+        };
+        let roots: Vec<_> = anchors.iter().map(|anchor| format!("'''\n{anchor}'''")).collect();
+        table += &format!("{key} = [{}]\n", roots.join(", "));
+    }
+    format!("\nIf you know what it runs, a policy accepts it with:\n{table}")
 }

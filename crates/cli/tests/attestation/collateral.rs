@@ -241,7 +241,16 @@ fn real_collateral_survives_the_way_through_a_mirror() {
             mirror: Some(Mirror::start(answers).url),
             max_age: Duration::ZERO,
         };
-        bare.collateral = fetcher.fetch(&bare, &|warning| panic!("{warning}")).unwrap();
+        bare.collateral = fetcher.fetch(&bare, false, &|warning| panic!("{warning}")).unwrap();
         assert_eq!(bare.inspect(None, &[], at).checks(), whole.inspect(None, &[], at).checks());
     }
+}
+
+#[test]
+fn files_at_hand_do_when_the_service_does_not() {
+    let (mut world, machine) = installed(Platform::Sgx, "");
+    let mirror = format!("--mirror {}", Mirror::start(Answers::new()).url);
+    world.serve_with(&devices::offline_flags(&world, &machine).replace("--offline", &mirror));
+    assert!(world.read("serve.log").contains("only the collateral at hand is used"));
+    world.by("acme", "status").ok();
 }

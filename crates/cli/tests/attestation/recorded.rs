@@ -6,6 +6,14 @@ use serde_json::{Value, json};
 
 use crate::{cases::cases, world::World};
 
+/// Facts about a case's encoding or its built-in root, and those that a report shows as checks.
+const NOT_REPORTED: &str = "absent ak_attributes ark_sha256 binding_valid body_type cbor_tag \
+    certificate_serial chip_id_matches_certificate csp_id hwid_length nonce_sha256 pcr_count \
+    pcrs_quoted platform_signature_valid rak_encoding realm_signature_valid replay_differs \
+    reported_tcb_matches_certificate root_sha256 signature snp_chip_id_matches_certificate \
+    snp_debug snp_product snp_reported_tcb snp_reported_tcb_matches_certificate snp_vmpl \
+    tcb_info_version trailing_bytes";
+
 fn failed_checks(report: &Value) -> Vec<&str> {
     let failed =
         report["checks"].as_array().unwrap().iter().filter(|check| check["result"] == "fail");
@@ -21,7 +29,7 @@ fn every_case_gives_its_verdict_and_its_values() {
         let reasons: &[&str] = match id {
             "sgx/v3-config-needed" | "sgx/v3-platform-ca" => &["TCB status", "advisories"],
             "sgx/v3-debug-out-of-date" | "tdx/v4-debug" => &["debug", "TCB status", "advisories"],
-            "tdx/v5-no-tcb-level" => &["TCB status"],
+            "tdx/v5-no-tcb-level" => &["TCB status", "current TCB status"],
             "snp/milan-vcek-debug" | "nitro/debug" => &["debug"],
             "snp/milan-vlek-vmpl1" => &["VMPL"],
             "tpm/gce-windows-sha1" => &["hash"],
@@ -32,7 +40,6 @@ fn every_case_gives_its_verdict_and_its_values() {
             if case.text("expect") == "accept" { (Some(0), "accept") } else { (Some(3), "reject") };
         assert_eq!((ran.code, report["verdict"].as_str().unwrap()), verdict, "{id}");
 
-        let mut compared = 0;
         for (key, expected) in case.about["expected"].as_object().unwrap() {
             let actual = match key.as_str() {
                 "mrenclave" | "pcr_digest" => report["measurement"].clone(),
@@ -42,18 +49,16 @@ fn every_case_gives_its_verdict_and_its_values() {
                 "rtmr" => {
                     json!([0, 1, 2, 3].map(|index| &report["registers"][format!("rtmr{index}")]))
                 }
-                "signature" | "policy" => report["details"][key].clone(),
+                "policy" => report["details"][key].clone(),
                 _ => [&report, &report["registers"], &report["details"]]
                     .iter()
                     .find_map(|part| part.get(key).cloned())
                     .unwrap_or_default(),
             };
-            if !actual.is_null() {
+            if !NOT_REPORTED.split_whitespace().any(|name| name == key) {
                 assert_eq!(&actual, expected, "{id}: {key}");
-                compared += 1;
             }
         }
-        assert!(compared >= 7, "{id}: only {compared} values were compared");
     }
 }
 

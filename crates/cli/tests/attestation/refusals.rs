@@ -65,6 +65,10 @@ fn each_fault_fails_its_own_check() {
         (&[Tdx], "#VE on private pages", "TD attributes"),
         (&[Tdx], "service TD", "service TD"),
         (&[Tdx], "old module", "TDX module status"),
+        (&[Tdx], "old module now", "TDX module status"),
+        (ALL, "root expired", "certificate validity"),
+        (&[Snp], "old CRL too", ""),
+        (&[Tpm], "log with a gap", "event log"),
         (&[Tdx], "old TDX component", "TCB status"),
         (&[Tdx], "unlisted module", "TDX module"),
         (&[Tdx], "other module signer", "TDX module"),
@@ -172,6 +176,18 @@ fn a_chain_that_was_verified_still_expires() {
         assert!(evidence.appraise(&trust, days_from_now(0)).is_ok());
         assert!(evidence.appraise(&trust, days_from_now(400)).is_err());
     }
+}
+
+#[test]
+fn a_verifier_whose_clock_is_a_little_slow_accepts_a_fresh_certificate() {
+    let machine = Machine::new(Platform::Nitro, "not yet valid");
+    let (evidence, trust) = (machine.evidence(&DATA), machine.trust(""));
+    let early_by =
+        |seconds| cloister_attest::Timestamp::from_unix(days_from_now(1).unix() - seconds);
+    assert!(
+        evidence.appraise(&trust, early_by(60)).is_ok()
+            && evidence.appraise(&trust, early_by(600)).is_err()
+    );
 }
 
 #[test]

@@ -72,6 +72,7 @@ fn each_kind_of_quote_is_the_same_to_tpm2_tools_and_to_cloister() {
         ("-G rsa -g sha256 -s rsassa", "-g sha256"),
         ("-G ecc -g sha256 -s ecdsa", "-g sha256"),
         ("-G ecc384 -g sha384 -s ecdsa", "-g sha384"),
+        ("-G ecc384 -g sha256 -s ecdsa", "-g sha256"),
     ] {
         let world = World::empty();
         let _tpm = provision(&world, key_type);
@@ -99,6 +100,13 @@ fn each_kind_of_quote_is_the_same_to_tpm2_tools_and_to_cloister() {
 }
 
 #[test]
+fn a_quote_with_rsa_pss_is_accepted() {
+    let world = World::empty();
+    let _tpm = provision(&world, "-G rsa -g sha256 -s rsapss");
+    assert!(table_from_a_stock_quote(&world, "--scheme rsapss").contains("pcr4"));
+}
+
+#[test]
 fn the_main_job_runs_with_a_certified_key_until_a_pcr_changes() {
     let mut world = World::empty();
     let _tpm = provision(&world, "-G ecc -g sha256 -s ecdsa");
@@ -110,11 +118,12 @@ fn the_main_job_runs_with_a_certified_key_until_a_pcr_changes() {
         &world,
         "openssl x509 -new -subj /CN=ak -force_pubkey ak.pem -CA ca.crt -CAkey ca.key -out ak.crt",
     );
-    world.agree(&relay_policy(&format!(
-        "{}roots = ['''{}''']",
-        table_from_a_stock_quote(&world, ""),
-        world.read("ca.crt")
-    )));
+    let pinned = table_from_a_stock_quote(&world, "");
+    world.agree(&relay_policy(&pinned));
+    world.serve_with(SERVE);
+    world.by("acme", "status").ok();
+
+    world.agree(&relay_policy(&pinned.replace(&world.read("ak.pem"), &world.read("ca.crt"))));
 
     world.serve_with(SERVE);
     world.by("acme", "status").fails(3, "that a trusted CA certifies");

@@ -113,6 +113,7 @@ impl Carrier {
         });
         // Whatever goes wrong with the connection, its client sees.
         let _ = server::Builder::new()
+            .half_close(true)
             .timer(TokioTimer::new())
             .serve_connection(TokioIo::new(stream), answer)
             .await;

@@ -82,9 +82,9 @@ impl Platform {
             Self::Tdx => &["mrtd", "rtmr0", "rtmr1", "rtmr2", "rtmr3"],
             Self::Cca => &["rim", "rem0", "rem1", "rem2", "rem3", "firmware"],
             Self::Nitro => &["pcr0", "pcr1", "pcr2"],
-            // Firmware, option ROMs and boot loader; then the command line, kernel and initramfs,
-            // where GRUB and systemd-stub put them.
-            Self::Tpm => &["pcr0", "pcr2", "pcr4", "pcr8", "pcr9", "pcr11", "pcr12"],
+            // Firmware, option ROMs and boot loader; then the command line, kernel, initramfs
+            // and its extensions, where GRUB and systemd-stub put them.
+            Self::Tpm => &["pcr0", "pcr2", "pcr4", "pcr8", "pcr9", "pcr11", "pcr12", "pcr13"],
         }
     }
 }

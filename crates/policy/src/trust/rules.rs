@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use super::{Measurement, Platform, Trust};
 use crate::{Error, Printable};
 
+const MAX_ROOTS: usize = 256;
 const HOW_TO_PIN: &str = "`cloister verify evidence` prints the entry for a machine that you trust";
 
 impl Trust {
@@ -38,6 +39,24 @@ impl Trust {
                 Platform::Snp,
                 &snp.measurements,
             )?;
+        }
+        let intel = [&self.sgx, &self.tdx].into_iter().flatten().map(|it| it.insecure_roots.len());
+        let amd = self.snp.iter().chain(paravisor).map(|it| it.insecure_roots.len());
+        let others = [
+            self.nitro.as_ref().map(|it| &it.insecure_roots),
+            self.cca.as_ref().map(|it| &it.roots),
+            self.tpm.as_ref().map(|it| &it.roots),
+        ];
+        if intel
+            .chain(amd)
+            .chain(others.into_iter().flatten().map(BTreeSet::len))
+            .any(|count| count > MAX_ROOTS)
+        {
+            return Err(Error::at(
+                &["trust"],
+                format!("a platform has at most {MAX_ROOTS} roots"),
+                "have a CA certify the keys",
+            ));
         }
         let unanchored = [
             ("cca", self.cca.as_ref().is_some_and(|cca| cca.roots.is_empty())),

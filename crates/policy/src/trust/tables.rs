@@ -147,7 +147,7 @@ pub struct CcaTrust {
 #[cfg_attr(feature = "tools", derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub struct TpmTrust {
-    /// Tables of SHA-256 PCRs: 0, 2, 4, 8, 9, 11, 12 and any others.
+    /// Tables of SHA-256 PCRs: 0, 2, 4, 8, 9, 11, 12, 13 and any others.
     pub measurements: BTreeSet<Measurement>,
     /// Attestation keys, or CAs that certify only such keys.
     #[serde(default, skip_serializing_if = "is_default")]

@@ -152,3 +152,14 @@ fn endless_text_is_refused() {
     );
     assert!(Policy::parse(&format!("version = {}", "[".repeat(100_000))).is_err());
 }
+
+#[test]
+fn a_policy_that_pairs_everything_with_everything_is_refused() {
+    let files: String =
+        (0..5000).map(|index| format!("'/in/{index}' = {{ writers = ['acme'] }}\n")).collect();
+    let program = PAY_GAP.split_once("[programs.average]").unwrap().1;
+    let programs: String = (0..200).map(|index| format!("[programs.p{index}]{program}")).collect();
+    let error = Policy::parse(&(changed("[files]\n", &format!("[files]\n{files}")) + &programs))
+        .unwrap_err();
+    assert!(error.to_string().contains("links too many"), "{error}");
+}

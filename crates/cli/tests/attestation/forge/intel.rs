@@ -96,7 +96,7 @@ fn header_and_body(platform: Platform, data: &ReportData, fault: Fault) -> Vec<u
         | fault.pick("debug", 1, 0)
         | fault.pick("migratable", 1 << 29, 0);
     let mut body = vec![0; 648];
-    let fields: [(usize, &[u8]); 8] = [
+    let fields: [(usize, &[u8]); 9] = [
         (
             0,
             &[
@@ -111,6 +111,7 @@ fn header_and_body(platform: Platform, data: &ReportData, fault: Fault) -> Vec<u
         (328, &[0x22; 4 * 48]),
         (328 + 2 * 48, &[fault.pick("other kernel", 0x23, 0x22)]),
         (520, &data.0),
+        (584, &[fault.pick("old module now", 3, 7), 1, 5]),
         (600, &[fault.pick("service TD", 1, 0)]),
     ];
     fields.iter().for_each(|(at, value)| body[*at..][..value.len()].copy_from_slice(value));

@@ -148,11 +148,13 @@ impl Party {
         Hex(self.der.clone())
     }
 
-    /// As a policy lists it, or another root of the same name if that is the fault.
+    /// As a policy lists it, with any fault that a root can have.
     fn as_roots(&self, fault: Fault) -> String {
-        let impostor =
-            self.params.self_signed(&KeyPair::generate_for(self.key.algorithm()).unwrap()).unwrap();
-        format!("['''{}''']", pem(fault.pick("other root", impostor.der(), &self.der[..])))
+        let (mut params, impostor) =
+            (self.params.clone(), KeyPair::generate_for(self.key.algorithm()).unwrap());
+        params.not_after = in_days(fault.pick("root expired", -1, 3650));
+        let root = params.self_signed(fault.pick("other root", &impostor, &self.key)).unwrap();
+        format!("['''{}''']", root.pem())
     }
 }
 

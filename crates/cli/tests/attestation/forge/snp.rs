@@ -31,7 +31,7 @@ pub(super) fn machine(fault: Fault) -> Machine {
     };
     let collateral = Collateral {
         certificates: vec![vcek.hex(), ask.hex(), ark.hex()],
-        crls: Vec::from_iter(crl),
+        crls: crl.into_iter().chain(fault.is("old CRL too").then(|| ark.crl(None, -1))).collect(),
         ..Collateral::default()
     };
     let table = format!(

@@ -20,7 +20,7 @@ pub(super) fn machine(fault: Fault) -> Machine {
         Collateral { certificates: vec![key.hex(), root.hex()], crls, ..Collateral::default() };
     let extended = |event: u8| Hex::from(Digest::of([[0; 32], [event; 32]].concat()).as_ref());
     let pins: String =
-        [0, 2, 8, 9, 11, 12].map(|index| format!("pcr{index} = '{}', ", hex(0, 32))).concat();
+        [0, 2, 8, 9, 11, 12, 13].map(|index| format!("pcr{index} = '{}', ", hex(0, 32))).concat();
     let pinned_issuer = format!(
         "['''{}''']",
         pem::encode(&pem::Pem::new("PUBLIC KEY", root.key.subject_public_key_info()))
@@ -73,7 +73,8 @@ pub(super) fn machine(fault: Fault) -> Machine {
             &[0; 4],
         ]
         .concat();
-        evidence.event_log = (len == 32).then(|| Hex([first, second].concat()));
+        evidence.event_log = (len == 32)
+            .then(|| Hex([first, fault.pick("log with a gap", Vec::new(), second)].concat()));
         evidence
     };
     Machine { table, collateral, quote: Box::new(quote) }
