@@ -219,7 +219,7 @@ impl<'a> Verifier<'a> {
                 self.claims.measurement.clone(),
             );
         };
-        let Claims { measurement, registers, hardware_id, .. } = self.claims.clone();
+        let (measurement, registers) = (self.claims.measurement.clone(), &self.claims.registers);
         // The expected and actual values of each register in which an entry differs.
         let differences = |entry: &Measurement| match entry {
             Measurement::Single(value) if *value == measurement => Vec::new(),
@@ -242,6 +242,7 @@ impl<'a> Verifier<'a> {
                 .for_each(|(expected, actual)| self.check("measurement", false, expected, actual)),
         }
         if !hardware_ids.is_empty() {
+            let hardware_id = self.claims.hardware_id.clone();
             self.check(
                 "hardware id",
                 hardware_ids.contains(&hardware_id),

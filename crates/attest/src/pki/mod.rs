@@ -55,9 +55,11 @@ pub(crate) fn anchors(
     policy: Option<&BTreeSet<Anchor>>,
     built_in: &[Anchor],
 ) -> Vec<Anchor> {
-    let choices =
-        [v.anchors.to_vec(), policy.into_iter().flatten().cloned().collect(), built_in.to_vec()];
-    choices.into_iter().find(|anchors| !anchors.is_empty()).unwrap_or_default()
+    match (v.anchors, policy) {
+        ([], Some(policy)) if !policy.is_empty() => policy.iter().cloned().collect(),
+        ([], _) => built_in.to_vec(),
+        (own, _) => own.to_vec(),
+    }
 }
 
 /// The first of `anchors` whose own key `fits`. Where that is a certificate, it must be current.
