@@ -30,6 +30,10 @@ impl<'a> Reader<'a> {
         self.array().copied().map(u32::from_le_bytes)
     }
 
+    pub fn u64_le(&mut self) -> Result<u64, Malformed> {
+        self.array().copied().map(u64::from_le_bytes)
+    }
+
     pub fn u16_be(&mut self) -> Result<u16, Malformed> {
         self.array().copied().map(u16::from_be_bytes)
     }

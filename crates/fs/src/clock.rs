@@ -44,6 +44,11 @@ impl Clock {
         Some(if step == 1 { exact } else { exact - exact % step })
     }
 
+    /// What is seen of a `time` that another clock gave.
+    pub fn coarsen(&self, time: u64) -> u64 {
+        self.step.map_or(0, |step| time - time % step)
+    }
+
     /// The time that has passed since the clock was made, in whole steps.
     pub fn elapsed(&self) -> Option<u64> {
         Some(self.now()? - (self.start - self.start % self.step?))

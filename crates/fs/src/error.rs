@@ -41,6 +41,8 @@ pub enum Error {
     Quota { limit: u64 },
     #[error("no space is left")]
     NoSpace,
+    #[error("the store has failed")]
+    Store,
     #[error("{0}")]
     Io(io::ErrorKind),
 }

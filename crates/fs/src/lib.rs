@@ -8,6 +8,7 @@
 
 #![forbid(unsafe_code)]
 
+mod blocks;
 mod clock;
 mod dir;
 mod error;
@@ -17,6 +18,7 @@ mod memory;
 mod quota;
 mod walk;
 
+pub use blocks::{copy_padded, pieces};
 pub use clock::Clock;
 pub use dir::{Dir, OpenOptions, Opened};
 pub use error::{Error, Result};
@@ -24,3 +26,4 @@ pub use file::File;
 pub use inode::{DirEntry, Inode, Kind, Mode, New, Node, Stat, Times};
 pub use memory::{Tree, View};
 pub use quota::{Charge, Quota};
+pub use walk::{MAX_NAME_LEN, MAX_PATH_LEN};

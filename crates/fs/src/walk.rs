@@ -5,8 +5,10 @@ use std::borrow::Cow;
 
 use crate::{Error, Kind, Node, Result};
 
-pub(crate) const MAX_PATH_LEN: usize = 4096;
-const MAX_NAME_LEN: usize = 255;
+/// The longest path, or target of a link, in bytes.
+pub const MAX_PATH_LEN: usize = 4096;
+/// The longest name in a directory, in bytes.
+pub const MAX_NAME_LEN: usize = 255;
 const MAX_LINKS: u32 = 40;
 
 /// Where a path ends.

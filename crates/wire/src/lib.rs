@@ -12,6 +12,7 @@ mod message;
 mod receipt;
 mod refusal;
 mod route;
+mod store;
 
 pub use authority::{AUTHORITY_NAME, Grant};
 pub use commitment::{Entry, Opening, OutcomeOpening, Salts};
@@ -22,3 +23,4 @@ pub use message::{
 pub use receipt::{Commitment, InstanceSigner, Receipt, ReceiptError, Statement, VerifiedReceipt};
 pub use refusal::{Action, Missing, Refusal};
 pub use route::{Route, refuse_web_pages};
+pub use store::{Head, StoreKey};

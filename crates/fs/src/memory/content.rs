@@ -1,11 +1,9 @@
 //! The bytes of a file. Small files take what they need, large ones grow without being moved, and
 //! holes take nothing.
 
-use std::ops::Range;
-
 use memmap2::MmapMut;
 
-use crate::{Error, Result};
+use crate::{Error, Result, copy_padded, pieces};
 
 /// The size of a huge page.
 const BLOCK: usize = 2 << 20;
@@ -27,18 +25,15 @@ impl Content {
 
     pub(super) fn read(&self, offset: u64, buffer: &mut [u8]) -> usize {
         let len = self.len.saturating_sub(offset).min(buffer.len() as u64) as usize;
-        for (index, start, part) in pieces(offset, len) {
-            let stored = self.block(index).get(start..).unwrap_or_default();
-            let (data, hole) = buffer[part.clone()].split_at_mut(stored.len().min(part.len()));
-            data.copy_from_slice(&stored[..data.len()]);
-            hole.fill(0);
+        for (index, start, part) in pieces::<BLOCK>(offset, len) {
+            copy_padded(self.block(index), start, &mut buffer[part]);
         }
         len
     }
 
     /// Writes within the length that has been set.
     pub(super) fn write(&mut self, offset: u64, data: &[u8]) -> Result<()> {
-        for (index, start, part) in pieces(offset, data.len()) {
+        for (index, start, part) in pieces::<BLOCK>(offset, data.len()) {
             match index {
                 0 => self.write_head(start, &data[part])?,
                 _ => self.tail_block(index)?[start..][..part.len()].copy_from_slice(&data[part]),
@@ -108,17 +103,4 @@ fn allocate(huge: bool) -> Result<MmapMut> {
         let _ = block.advise(memmap2::Advice::HugePage);
     }
     Ok(block)
-}
-
-/// Splits a range of the file by block: its index, the start within it, and the caller's part.
-fn pieces(offset: u64, len: usize) -> impl Iterator<Item = (usize, usize, Range<usize>)> {
-    let mut done = 0;
-    std::iter::from_fn(move || {
-        let position = offset + done as u64;
-        let (index, start) =
-            ((position / BLOCK as u64) as usize, (position % BLOCK as u64) as usize);
-        let part = done..len.min(done + BLOCK - start);
-        done = part.end;
-        (!part.is_empty()).then_some((index, start, part))
-    })
 }

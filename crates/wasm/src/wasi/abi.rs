@@ -87,7 +87,7 @@ impl From<Error> for Errno {
             Error::Io(ErrorKind::ResourceBusy) => Self::Busy,
             Error::Io(ErrorKind::Unsupported) => Self::Notsup,
             Error::Io(ErrorKind::InvalidData) => Self::Ilseq,
-            Error::Io(_) => Self::Io,
+            Error::Store | Error::Io(_) => Self::Io,
         }
     }
 }

@@ -1,0 +1,8 @@
+//! The store on a simulated disk: beside the tree in memory, through crashes, and under attack.
+
+mod commits;
+mod crashes;
+mod model;
+mod rig;
+mod space;
+mod tampering;
