@@ -6,11 +6,12 @@ ESBUILD := 0.27.2
 WASI_CC := clang-22 --target=wasm32-wasi --sysroot=/usr -O2 -msimd128 -mbulk-memory -Wl,-z,stack-size=1048576
 NATIVE_CC := clang-22 -O2
 
-C_GUESTS := probe files loops sqlite zstd lua
+C_GUESTS := probe files disk loops sqlite database zstd lua
 GUESTS := $(C_GUESTS) words esbuild
 
 sqlite_FLAGS := -I$(SOURCES)/libsqlite3-sys/sqlite3 $(SOURCES)/libsqlite3-sys/sqlite3/sqlite3.c \
 	-DSQLITE_THREADSAFE=0 -DSQLITE_OMIT_LOAD_EXTENSION -DSQLITE_OMIT_WAL -DSQLITE_TEMP_STORE=3
+database_FLAGS := $(sqlite_FLAGS)
 zstd_FLAGS := -I$(SOURCES)/zstd-sys/zstd/lib $(SOURCES)/zstd-sys/zstd/lib/*compress/*.c \
 	$(addprefix $(SOURCES)/zstd-sys/zstd/lib/common/,debug.c entropy_common.c error_private.c fse_decompress.c pool.c xxhash.c zstd_common.c) \
 	-DZSTD_DISABLE_ASM -DZSTD_TRACE=0

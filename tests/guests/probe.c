@@ -84,6 +84,7 @@ int main(int argc, char **argv) {
         else if (IS("copy", 2)) { int from = open(arg[0], O_RDONLY); result = from < 0 ? -1 : copy(from, create(arg[1])); }
         else if (IS("write", 2)) result = put(create(arg[0]), arg[1]);
         else if (IS("append", 2)) result = put(open(arg[0], O_WRONLY | O_APPEND), arg[1]);
+        else if (IS("sync", 1)) result = fsync(open(arg[0], O_RDONLY));
         else if (IS("ls", 1)) result = list(arg[0]);
         else if (IS("mirror", 2)) result = mirror(arg[0], arg[1]);
         else if (IS("mkdir", 1)) result = mkdir(arg[0], 0755);

@@ -32,5 +32,6 @@ pub use error::{Error, Malformed};
 pub use evidence::{Evidence, ReportData};
 pub use pki::forget_signatures;
 pub use reader::Reader;
+pub use snp::key_request as snp_key_request;
 pub use time::Timestamp;
 pub use tpm::Pcrs;

@@ -136,6 +136,18 @@ pub(crate) fn wanted(report: &[u8], collateral: &Collateral) -> Result<Wanted, M
     Ok(Wanted::Amd { products, key, vcek: given.is_none().then_some(vcek) })
 }
 
+/// What the guest behind `report` asks for a derived key with: its privilege level, and `least` as
+/// its processor lays out a TCB version.
+pub fn key_request(report: &[u8], least: &SnpTcb) -> Result<(u32, u64), Malformed> {
+    let (report, SnpTcb { fmc, bootloader, tee, snp, microcode }) =
+        (Report::new(report)?, least.clone());
+    let version = match report.0[CPU_FAMILY] {
+        0x1a => [fmc, bootloader, tee, snp, 0, 0, 0, microcode],
+        _ => [bootloader, tee, 0, 0, 0, 0, snp, microcode],
+    };
+    Ok((report.number(VMPL) as u32, u64::from_le_bytes(version)))
+}
+
 impl<'a> Report<'a> {
     fn new(bytes: &'a [u8]) -> Result<Self, Malformed> {
         let report = Self(bytes.try_into().map_err(|_| Malformed("an SNP report has 1184 bytes"))?);

@@ -35,6 +35,8 @@ pub struct Status {
     pub certified: u64,
     /// How many refusals.
     pub refused: u64,
+    /// How many times a store's key was released.
+    pub released: u64,
     /// The policies that have a valid certificate, with the end of the latest.
     pub current: BTreeMap<Digest, Timestamp>,
 }
@@ -57,6 +59,7 @@ impl State {
             working_key_until: working.until,
             certified: 0,
             refused: 0,
+            released: 0,
             current: BTreeMap::new(),
         };
         for line in audit::lines(self) {
@@ -66,7 +69,8 @@ impl State {
                     status.current.extend((until >= now).then_some((policy, until)));
                 }
                 Event::Refused { .. } => status.refused += 1,
-                Event::WorkingKey { .. } => {}
+                Event::Released { .. } => status.released += 1,
+                Event::Succeeded { .. } | Event::WorkingKey { .. } => {}
             }
         }
         Ok(status)

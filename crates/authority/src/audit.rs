@@ -8,7 +8,8 @@ use std::{
 };
 
 use cloister_attest::{InstanceKey, Timestamp};
-use cloister_policy::{Digest, Hex, Platform};
+use cloister_policy::{Digest, GuestPath, Hex, Platform};
+use cloister_wire::Head;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
@@ -32,6 +33,21 @@ pub(crate) enum Event {
     Refused {
         peer: SocketAddr,
         reason: String,
+    },
+    /// The key of a store has gone to an isolate.
+    Released {
+        policy: Digest,
+        instance: InstanceKey,
+        store: GuestPath,
+        epoch: u64,
+        root: Head,
+        /// The head that the principals have agreed to give up.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        instead_of: Option<Head>,
+    },
+    Succeeded {
+        old: Digest,
+        new: Digest,
     },
     WorkingKey {
         id: Digest,

@@ -3,7 +3,6 @@
 
 use std::{
     fs,
-    io::Write,
     path::{Path, PathBuf},
     time::Duration,
 };
@@ -18,7 +17,11 @@ use rcgen::{
 };
 use x509_parser::prelude::{FromDer, X509Certificate};
 
-use crate::Error;
+use crate::{
+    Error,
+    custody::Secret,
+    files::{read, write},
+};
 
 const DAY: u64 = 24 * 60 * 60;
 const ROOT_LIFETIME: Duration = Duration::from_secs(20 * 365 * DAY);
@@ -27,10 +30,10 @@ pub const WORKING_LIFETIME: Duration = Duration::from_secs(30 * DAY);
 /// How far behind a client's clock may be.
 const SKEW: u64 = 5 * 60;
 
-const ROOT_KEY: &str = "root.key";
+pub(crate) const ROOT_KEY: &str = "root.key";
 const ROOT_CERTIFICATE: &str = "root.crt";
 /// The key and its certificate in one file, so that they are replaced in one step.
-const WORKING: &str = "working.pem";
+pub(crate) const WORKING: &str = "working.pem";
 
 /// The directory that an authority keeps its keys and its audit log in.
 #[derive(Clone, Debug)]
@@ -54,14 +57,9 @@ impl State {
         let key = KeyPair::generate()?;
         let certificate = ca("root", &key, 1, now, ROOT_LIFETIME).self_signed(&key)?;
         // The certificate comes first, since a root key that is kept elsewhere leaves only that here.
-        write(&self.root_certificate(), &certificate.pem(), false)?;
-        #[cfg(unix)]
-        fs::set_permissions(
-            self.root_certificate(),
-            std::os::unix::fs::PermissionsExt::from_mode(0o644),
-        )
-        .map_err(Error::at(&self.0))?;
-        write(&self.0.join(ROOT_KEY), &key.serialize_pem(), false)?;
+        self.write_root_certificate(&certificate.pem())?;
+        write(&self.0.join(ROOT_KEY), key.serialize_pem(), false)?;
+        Secret::of(self)?;
         self.rotate(None, now, WORKING_LIFETIME)?;
         Ok(id_of(&key))
     }
@@ -93,8 +91,19 @@ impl State {
         let key = KeyPair::generate()?;
         let issuer = Issuer::from_ca_cert_der(&root.into(), root_key)?;
         let certificate = ca("working key", &key, 0, now, lifetime).signed_by(&key, &issuer)?;
-        write(&self.0.join(WORKING), &(key.serialize_pem() + &certificate.pem()), true)?;
+        write(&self.0.join(WORKING), key.serialize_pem() + &certificate.pem(), true)?;
         Ok(id_of(&key))
+    }
+
+    pub(crate) fn write_root_certificate(&self, pem: &str) -> Result<(), Error> {
+        write(&self.root_certificate(), pem, false)?;
+        #[cfg(unix)]
+        fs::set_permissions(
+            self.root_certificate(),
+            std::os::unix::fs::PermissionsExt::from_mode(0o644),
+        )
+        .map_err(Error::at(&self.0))?;
+        Ok(())
     }
 
     /// The text of the working key's file, which tells whether it has been replaced.
@@ -119,7 +128,7 @@ impl State {
             (id_of(&key), Issuer::from_ca_cert_der(&certificate.as_slice().into(), key)?);
 
         let tls_key = KeyPair::generate()?;
-        let own = server(AUTHORITY_NAME, "Cloister authority", from, until)?
+        let own = server(&[AUTHORITY_NAME.into()], "Cloister authority", from, until)?
             .signed_by(&tls_key, &issuer)?;
         let identity = Identity::from_pem(&tls_key.serialize_pem(), Some(&own.pem()));
         let identity = identity
@@ -148,11 +157,11 @@ impl State {
 }
 
 impl WorkingKey {
-    /// A certificate for `name` and the SubjectPublicKeyInfo `key`, and its serial number.
+    /// A certificate for `names` and the SubjectPublicKeyInfo `key`, and its serial number.
     pub(crate) fn certify(
         &self,
         key: &[u8],
-        name: &str,
+        names: &[String],
         now: Timestamp,
         lifetime: Duration,
     ) -> Result<(Grant, Hex), Error> {
@@ -160,7 +169,7 @@ impl WorkingKey {
             return Err(Error::Expired(now));
         }
         let until = after(now, lifetime).min(self.until);
-        let params = server(name, "Cloister isolate", backdated(now), until)?;
+        let params = server(names, "Cloister isolate", backdated(now), until)?;
         let serial =
             Hex(params.serial_number.iter().flat_map(rcgen::SerialNumber::to_bytes).collect());
         let certificate = params.signed_by(&SubjectPublicKeyInfo::from_der(key)?, &self.issuer)?;
@@ -189,13 +198,16 @@ fn ca(
 }
 
 fn server(
-    dns_name: &str,
+    dns_names: &[String],
     common_name: &str,
     from: Timestamp,
     until: Timestamp,
 ) -> Result<CertificateParams, Error> {
     let mut params = dated(common_name, from, until);
-    params.subject_alt_names = vec![rcgen::SanType::DnsName(dns_name.try_into()?)];
+    params.subject_alt_names = dns_names
+        .iter()
+        .map(|name| name.as_str().try_into().map(rcgen::SanType::DnsName))
+        .collect::<Result<_, _>>()?;
     params.is_ca = IsCa::ExplicitNoCa;
     params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
     params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
@@ -223,18 +235,4 @@ fn backdated(now: Timestamp) -> Timestamp {
 
 fn id_of(key: &KeyPair) -> Digest {
     Digest::of(key.subject_public_key_info())
-}
-
-fn read(path: &Path) -> Result<String, Error> {
-    fs::read_to_string(path).map_err(Error::at(path))
-}
-
-/// The file appears whole, and only its owner can read it.
-fn write(path: &Path, content: &str, replace: bool) -> Result<(), Error> {
-    let write = || {
-        let mut file = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(path))?;
-        file.write_all(content.as_bytes()).and_then(|()| file.as_file().sync_all())?;
-        Ok(if replace { file.persist(path) } else { file.persist_noclobber(path) }.map(drop)?)
-    };
-    write().map_err(Error::at(path))
 }

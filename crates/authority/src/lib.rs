@@ -1,11 +1,14 @@
 //! The authority: it appraises an isolate against the isolate's own policy, and then certifies it
 //! under a name that spells that policy's digest. A stock TLS client that checks the root and the
-//! name has thereby checked the policy.
+//! name has thereby checked the policy. On the same evidence it releases the keys of stores.
 
 #![forbid(unsafe_code)]
 
 mod admin;
 mod audit;
+mod backup;
+mod custody;
+mod files;
 mod keys;
 mod service;
 
@@ -16,6 +19,7 @@ use std::{
 };
 
 pub use admin::Status;
+pub use backup::Backup;
 use cloister_attest::Timestamp;
 pub use keys::{State, WORKING_LIFETIME};
 pub use service::{Authority, Settings};
@@ -32,6 +36,12 @@ pub enum Error {
 
     #[error("{} does not belong to this authority's root", .0.display())]
     Foreign(PathBuf),
+
+    #[error("another authority is running on {}", .0.display())]
+    Running(PathBuf),
+
+    #[error("{} is not empty, and is left as it is", .0.display())]
+    NotEmpty(PathBuf),
 
     #[error("the working key is not valid at {0}")]
     Expired(Timestamp),

@@ -1,25 +1,39 @@
 //! Hears applications, and keeps the working key fresh.
 
-use std::{collections::BTreeSet, net::SocketAddr, sync::Arc, time::Duration};
+use std::{
+    collections::BTreeSet,
+    net::SocketAddr,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use cloister_attest::Timestamp;
-use cloister_channel::Lobby;
+use cloister_channel::{Application, Errand, Lobby, custody::Reply};
 use cloister_policy::{Digest, Policy};
 use parking_lot::{Mutex, RwLock};
 use tokio::{
     io::AsyncWriteExt,
     net::{TcpListener, TcpStream},
+    sync::Semaphore,
+    task::block_in_place,
+    time::timeout,
 };
 
 use crate::{
     Error, State, WORKING_LIFETIME,
     admin::{self, Metrics},
     audit::{Event, Log},
+    custody::{Custody, Visitor},
     keys::WorkingKey,
     now,
 };
 
 const MAX_REASON_LEN: usize = 1024;
+/// A certificate has the names of this many of the latest policies, and of the first.
+const MAX_NAMES: usize = 32;
+/// How many stores may be connected, and how long each may be silent. An isolate connects again.
+const MAX_VISITORS: usize = 4096;
+const IDLE: Duration = Duration::from_secs(60);
 
 /// What the operator decides.
 #[derive(Clone, Debug)]
@@ -41,6 +55,8 @@ pub struct Authority {
     working: RwLock<(Arc<WorkingKey>, String)>,
     log: Log,
     lobby: Lobby,
+    custody: Custody,
+    visitors: Semaphore,
 }
 
 impl Authority {
@@ -52,6 +68,8 @@ impl Authority {
         let authority = Self {
             metrics,
             trouble: Mutex::default(),
+            custody: Custody::open(&state)?,
+            visitors: Semaphore::new(MAX_VISITORS),
             state,
             settings,
             working,
@@ -74,7 +92,9 @@ impl Authority {
         loop {
             let (authority, (stream, peer)) = (self.clone(), accept(&listener).await);
             tokio::spawn(async move {
-                authority.lobby.attend(Box::pin(authority.hear(stream, peer))).await
+                let application =
+                    authority.lobby.attend(Box::pin(authority.hear(stream, peer))).await??;
+                Box::pin(authority.keep_stores(application, peer, warn)).await
             });
         }
     }
@@ -118,25 +138,69 @@ impl Authority {
         }
     }
 
-    async fn hear(&self, stream: TcpStream, peer: SocketAddr) -> Option<()> {
+    /// Certifies the applicant, or returns it if it has come about stores.
+    async fn hear(
+        &self,
+        stream: TcpStream,
+        peer: SocketAddr,
+    ) -> Option<Option<Application<TcpStream>>> {
         let working = self.working_key();
         let unverified = working.acceptor.accept(stream).await.ok()?;
         let now = now();
-        let (mut session, policy) =
-            match unverified.admit(now, |policy| self.serves(policy, &working, now)).await {
-                Ok(admitted) => admitted,
-                Err(error) => {
-                    let mut reason = error.to_string();
-                    reason.truncate(reason.floor_char_boundary(MAX_REASON_LEN));
-                    self.metrics.refusals.inc();
-                    return self.log.record(now, Event::Refused { peer, reason }).ok();
-                }
-            };
+        match unverified.admit(now, |policy| self.serves(policy, &working, now)).await {
+            Ok(application) if application.errand == Errand::Stores => Some(Some(application)),
+            Ok(application) => self.certify(application, peer, &working, now).await.map(|()| None),
+            Err(error) => self.note_refusal(peer, error.to_string()).map(|()| None),
+        }
+    }
+
+    /// A failure of the authority's own ends the connection, which the isolate takes for an outage.
+    async fn keep_stores(
+        &self,
+        application: Application<TcpStream>,
+        peer: SocketAddr,
+        warn: fn(&str),
+    ) -> Option<()> {
+        let (Application { mut session, policy, .. }, _seat) =
+            (application, self.visitors.try_acquire().ok()?);
+        let mut visitor = Visitor { isolate: session.peer().clone(), policy, record: None };
+        // Evidence is asked for afresh as often as for a certificate.
+        let (until, mut reply) = (Instant::now() + self.settings.lifetime, Reply::Welcome(now()));
+        loop {
+            let request = timeout(IDLE, async {
+                session.send(&reply).await?;
+                session.receive().await
+            });
+            let request = request.await.ok()?.ok().filter(|_| Instant::now() < until)?;
+            let answer = block_in_place(|| self.custody.answer(&mut visitor, &request, &self.log));
+            reply = answer.inspect_err(|error| warn(&error.to_string())).ok()?;
+            if let Reply::Refused(reason) = &reply {
+                self.note_refusal(peer, reason.clone())?;
+            }
+        }
+    }
+
+    fn note_refusal(&self, peer: SocketAddr, mut reason: String) -> Option<()> {
+        reason.truncate(reason.floor_char_boundary(MAX_REASON_LEN));
+        self.metrics.refusals.inc();
+        self.log.record(now(), Event::Refused { peer, reason }).ok()
+    }
+
+    async fn certify(
+        &self,
+        application: Application<TcpStream>,
+        peer: SocketAddr,
+        working: &WorkingKey,
+        now: Timestamp,
+    ) -> Option<()> {
+        let Application { mut session, policy, .. } = application;
+        let mut ancestry = self.custody.ancestry(policy.digest()).ok()?;
+        ancestry.drain(MAX_NAMES.min(ancestry.len() - 1)..ancestry.len() - 1);
+        let names: Vec<_> = ancestry.into_iter().map(Policy::dns_name_of).collect();
 
         // The handshake showed that the isolate holds this key, and its evidence binds it.
         let key = session.peer_key().public_key()?;
-        let (grant, serial) =
-            working.certify(&key, &policy.dns_name(), now, self.settings.lifetime).ok()?;
+        let (grant, serial) = working.certify(&key, &names, now, self.settings.lifetime).ok()?;
         let (instance, claims) = (session.peer().subject().instance_key, session.peer().claims());
         let (platform, measurement) = (claims.platform, claims.measurement.clone());
         let event = Event::Certified {
@@ -164,7 +228,7 @@ impl Authority {
         } else if now >= working.until {
             Err(Error::Expired(now).to_string())
         } else {
-            Ok(())
+            self.custody.ancestry(digest).map(drop)
         }
     }
 

@@ -4,7 +4,7 @@
 //! too. If so, the client answers that, having first checked the server.
 //!
 //! An isolate that applies to an authority knows what it will be asked, and opens with its evidence
-//! and the policy to judge that by.
+//! and the policy to judge that by. One that applies to its predecessor first asks for evidence.
 
 use std::{
     io,
@@ -16,13 +16,11 @@ use cloister_attest::{
     Attestation, Expected, PROTOCOL_VERSION, Purpose, Role, Timestamp, Verified,
 };
 use cloister_policy::{Digest, Policy};
-use serde::{Deserialize, Serialize};
-use tokio::io::{
-    AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader, ReadBuf,
-};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite, BufReader, ReadBuf};
 use tokio_rustls::TlsStream;
 
-use crate::{Error, PeerKey, Prover};
+use crate::{Error, PeerKey, Prover, custody, frame};
 
 /// Room for a hardware quote with its collateral.
 const MAX_EVIDENCE_LEN: u32 = 1 << 20;
@@ -59,6 +57,35 @@ pub struct Session<S, Peer> {
 #[derive(Debug)]
 pub struct KeyOnly;
 
+/// What an applicant has come for.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Errand {
+    /// A certificate.
+    #[default]
+    Certificate,
+    /// A conversation of [`custody`] messages.
+    Stores,
+}
+
+/// An applicant that has been admitted.
+pub struct Application<S> {
+    /// The connection to it.
+    pub session: Session<S, Verified>,
+    /// The policy that it enforces.
+    pub policy: Policy,
+    /// What it has come for.
+    pub errand: Errand,
+}
+
+/// Who has called an isolate, and has been given its evidence or has not asked.
+pub enum Caller<S> {
+    /// A principal, or anyone else who has no evidence to give.
+    Client(Session<S, KeyOnly>),
+    /// Another isolate, which is about to apply.
+    Applicant(Unverified<S>),
+}
+
 #[derive(Default, Serialize, Deserialize)]
 struct Message {
     version: u32,
@@ -68,6 +95,9 @@ struct Message {
     /// In canonical form, from an applicant.
     #[serde(skip_serializing_if = "Option::is_none")]
     policy: Option<String>,
+    /// From an applicant that wants more than a certificate.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    errand: Option<Errand>,
     /// Why an applicant is turned away.
     #[serde(skip_serializing_if = "Option::is_none")]
     refusal: Option<String>,
@@ -90,14 +120,23 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Unverified<S> {
         Ok(self.into_session(KeyOnly))
     }
 
-    /// The same for a server, except that a client which starts to speak anything else, as a stock
-    /// client does, is taken to rely on the certificate.
-    pub async fn prove_if_asked(mut self, prover: &Prover) -> Result<Session<S, KeyOnly>, Error> {
+    /// The same for an isolate's server. If it `admits_stock_clients`, one that starts to speak
+    /// anything else is taken to rely on the certificate.
+    pub async fn answer(
+        mut self,
+        prover: &Prover,
+        admits_stock_clients: bool,
+    ) -> Result<Caller<S>, Error> {
         // A message starts with its length, and no HTTP request with a zero.
-        match self.stream.fill_buf().await.map_err(Error::Exchange)? {
-            [0, ..] => self.prove(prover).await,
-            _ => Ok(self.into_session(KeyOnly)),
+        if admits_stock_clients
+            && self.stream.fill_buf().await.map_err(Error::Exchange)?.first() != Some(&0)
+        {
+            return Ok(Caller::Client(self.into_session(KeyOnly)));
         }
+        Ok(match self.answer_question(Some(prover), false).await? {
+            Some(Errand::Stores) => Caller::Applicant(self),
+            _ => Caller::Client(self.into_session(KeyOnly)),
+        })
     }
 
     /// Applies to an authority, with evidence and the canonical form of the policy.
@@ -105,14 +144,29 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Unverified<S> {
         mut self,
         prover: &Prover,
         policy: &str,
+        errand: Errand,
     ) -> Result<Session<S, KeyOnly>, Error> {
-        let attestation = Some(prover.prove(&self.own_purpose()).await?);
-        self.send(Message { attestation, policy: Some(policy.into()), ..Message::default() })
-            .await?;
-        match self.receive(MAX_EVIDENCE_LEN).await?.refusal {
-            Some(reason) => Err(Error::Declined(reason)),
-            None => Ok(self.into_session(KeyOnly)),
-        }
+        self.send_application(prover, policy, errand).await?;
+        Ok(self.into_session(KeyOnly))
+    }
+
+    /// Applies for the stores of the `expected` isolate, once that has proved itself.
+    pub async fn apply_to(
+        mut self,
+        expected: &Expected<'_>,
+        prover: &Prover,
+        policy: &str,
+    ) -> Result<Session<S, Verified>, Error> {
+        self.send(Message {
+            wants_evidence: true,
+            errand: Some(Errand::Stores),
+            ..Message::default()
+        })
+        .await?;
+        let answer = self.receive(MAX_EVIDENCE_LEN).await?;
+        let peer = self.appraise(Some(expected), &answer)?.ok_or(Error::NoEvidence)?;
+        self.send_application(prover, policy, Errand::Stores).await?;
+        Ok(self.into_session(peer))
     }
 
     /// Hears an application. `serves` may object to the policy before any evidence is looked at, and
@@ -121,7 +175,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Unverified<S> {
         mut self,
         at: Timestamp,
         serves: impl FnOnce(&Policy) -> Result<(), String>,
-    ) -> Result<(Session<S, Verified>, Policy), Error> {
+    ) -> Result<Application<S>, Error> {
         let application = self.receive(MAX_APPLICATION_LEN).await?;
         let judge = || {
             let policy =
@@ -141,7 +195,8 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Unverified<S> {
         });
         let told = self.send(Message { refusal, ..Message::default() }).await;
         let (isolate, policy) = judged?;
-        told.map(|()| (self.into_session(isolate), policy))
+        let errand = application.errand.unwrap_or_default();
+        told.map(|()| Application { session: self.into_session(isolate), policy, errand })
     }
 
     pub(crate) fn new(
@@ -181,10 +236,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Unverified<S> {
                 Ok(server)
             }
             Role::Server => {
-                let question = self.receive(MAX_QUESTION_LEN).await?;
-                let attestation = self.attest_if_asked(&question, prover).await?;
-                self.send(Message { wants_evidence: asking, attestation, ..Message::default() })
-                    .await?;
+                self.answer_question(prover, asking).await?;
                 if !asking {
                     return Ok(None);
                 }
@@ -192,6 +244,33 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Unverified<S> {
                 self.appraise(expected, &answer)
             }
         }
+    }
+
+    async fn answer_question(
+        &mut self,
+        prover: Option<&Prover>,
+        asking: bool,
+    ) -> Result<Option<Errand>, Error> {
+        let question = self.receive(MAX_QUESTION_LEN).await?;
+        let attestation = self.attest_if_asked(&question, prover).await?;
+        self.send(Message { wants_evidence: asking, attestation, ..Message::default() }).await?;
+        Ok(question.errand)
+    }
+
+    async fn send_application(
+        &mut self,
+        prover: &Prover,
+        policy: &str,
+        errand: Errand,
+    ) -> Result<(), Error> {
+        let (attestation, policy) =
+            (Some(prover.prove(&self.own_purpose()).await?), Some(policy.into()));
+        let errand = Some(errand).filter(|errand| *errand != Errand::default());
+        self.send(Message { attestation, policy, errand, ..Message::default() }).await?;
+        self.receive(MAX_EVIDENCE_LEN)
+            .await?
+            .refusal
+            .map_or(Ok(()), |reason| Err(Error::Declined(reason)))
     }
 
     async fn attest_if_asked(
@@ -225,26 +304,11 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Unverified<S> {
     }
 
     async fn send(&mut self, message: Message) -> Result<(), Error> {
-        let message = Message { version: PROTOCOL_VERSION, ..message };
-        let json = serde_json::to_vec(&message).expect("a message's maps have plain keys");
-        let frame = [&(json.len() as u32).to_be_bytes(), json.as_slice()].concat();
-        self.stream.write_all(&frame).await.map_err(Error::Exchange)?;
-        self.stream.flush().await.map_err(Error::Exchange)
+        frame::send(&mut self.stream, &Message { version: PROTOCOL_VERSION, ..message }).await
     }
 
     async fn receive(&mut self, limit: u32) -> Result<Message, Error> {
-        let len = self.stream.read_u32().await.map_err(Error::Exchange)?;
-        if len > limit {
-            return Err(Error::Malformed);
-        }
-        // Room is made as bytes come, not on a stranger's word.
-        let mut json = Vec::with_capacity(len.min(64 << 10) as usize);
-        (&mut self.stream)
-            .take(len.into())
-            .read_to_end(&mut json)
-            .await
-            .map_err(Error::Exchange)?;
-        let message: Message = serde_json::from_slice(&json).map_err(|_| Error::Malformed)?;
+        let message: Message = frame::receive(&mut self.stream, limit).await?;
         if message.version != PROTOCOL_VERSION {
             // Lets a later client say which of the two needs an upgrade.
             let _ = self.send(Message::default()).await;
@@ -263,6 +327,18 @@ impl<S, Peer> Session<S, Peer> {
     /// The key that the peer holds.
     pub fn peer_key(&self) -> &PeerKey {
         &self.peer_key
+    }
+}
+
+impl<S: AsyncRead + AsyncWrite + Unpin, Peer> Session<S, Peer> {
+    /// Sends one of the [`custody`] messages.
+    pub async fn send(&mut self, message: &impl Serialize) -> Result<(), Error> {
+        frame::send(&mut self.stream, message).await
+    }
+
+    /// Waits for one.
+    pub async fn receive<T: DeserializeOwned>(&mut self) -> Result<T, Error> {
+        frame::receive(&mut self.stream, custody::MAX_LEN).await
     }
 }
 

@@ -120,6 +120,13 @@ impl Identity {
         self.id
     }
 
+    /// Signs outside TLS, as TLS 1.3 would.
+    pub(crate) fn sign(&self, message: &[u8]) -> Result<Vec<u8>, KeyError> {
+        let schemes = PROVIDER.signature_verification_algorithms.supported_schemes();
+        let signer = self.certified.key.choose_scheme(&schemes).ok_or(KeyError::Unsupported)?;
+        signer.sign(message).map_err(|_| KeyError::Unsupported)
+    }
+
     /// What a peer sees of this identity.
     pub fn public(&self) -> PeerKey {
         PeerKey { chain: self.certified.cert.clone(), id: self.id }
@@ -186,6 +193,14 @@ impl PeerKey {
         let id = Digest::of(leaf.ok_or(KeyError::NoCertificate)?.subject_public_key_info());
         Ok(Self { chain, id })
     }
+}
+
+/// Whether the SubjectPublicKeyInfo `key` made `signature`, by any scheme that fits it.
+pub(crate) fn verify(key: &[u8], message: &[u8], signature: &[u8]) -> bool {
+    let mut algorithms = PROVIDER.signature_verification_algorithms.all.iter();
+    webpki::RawPublicKeyEntity::try_from(&key.into()).is_ok_and(|key| {
+        algorithms.any(|algorithm| key.verify_signature(*algorithm, message, signature).is_ok())
+    })
 }
 
 fn read_certificates(text: &str) -> Result<Vec<CertificateDer<'static>>, KeyError> {

@@ -6,16 +6,21 @@
 
 #![forbid(unsafe_code)]
 
+pub mod custody;
+
+mod approval;
 mod error;
 mod exchange;
+mod frame;
 mod identity;
 mod lobby;
 mod prover;
 mod roster;
 mod tls;
 
+pub use approval::{Approval, ApprovalError, Approvals, Consent, Predecessor};
 pub use error::Error;
-pub use exchange::{KeyOnly, Session, Unverified};
+pub use exchange::{Application, Caller, Errand, KeyOnly, Session, Unverified};
 pub use identity::{Identity, KeyError, NewKey, PeerKey};
 pub use lobby::Lobby;
 pub use prover::Prover;

@@ -38,6 +38,11 @@ impl Prover {
         Ok(Self { subject, collateral: RwLock::default(), requests })
     }
 
+    /// Who the isolate is.
+    pub fn subject(&self) -> &Subject {
+        &self.subject
+    }
+
     /// Fresh evidence that binds this isolate to `purpose`, with its collateral.
     pub async fn prove(&self, purpose: &Purpose) -> Result<Attestation, Error> {
         let salt = Salt::random();

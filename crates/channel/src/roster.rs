@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use cloister_attest::Timestamp;
-use cloister_policy::{Digest, Name, Policy, Principal};
+use cloister_policy::{Credential, Digest, Name, Policy};
 use rustls::pki_types::TrustAnchor;
 use webpki::KeyUsage;
 
@@ -21,9 +21,9 @@ impl Roster {
     pub fn of(policy: &Policy) -> Self {
         let mut roster = Self { keys: HashMap::new(), fleets: Vec::new() };
         for (name, principal) in &policy.principals {
-            match principal {
-                Principal::Key(id) => drop(roster.keys.insert(*id, name.clone())),
-                Principal::Ca(authority) => {
+            match &principal.credential {
+                Credential::Key(id) => drop(roster.keys.insert(*id, name.clone())),
+                Credential::Ca(authority) => {
                     let der = authority.0.as_slice().into();
                     let anchor = webpki::anchor_from_trusted_cert(&der);
                     roster.fleets.extend(anchor.map(|anchor| (name.clone(), anchor.to_owned())));

@@ -5,7 +5,9 @@ use std::path::PathBuf;
 use clap::{Args, Parser, Subcommand};
 use cloister_policy::{GuestPath, ValueError};
 
-use crate::commands::{authority, init, keygen, policy, principal, rehearse, run, serve, verify};
+use crate::commands::{
+    approve, authority, init, keygen, policy, principal, rehearse, run, serve, store, verify,
+};
 
 pub(crate) const DEFAULT_POLICY: &str = "cloister.toml";
 
@@ -81,7 +83,12 @@ pub(crate) enum Command {
     Receipt(principal::Receipt),
     /// Carry local HTTP clients to the isolate, with fresh evidence for each connection
     Connect(principal::Connect),
-    /// Certify isolates for stock TLS clients
+    /// Consent to a new policy taking over the stores, or to a store going back to a backup
+    Approve(approve::Args),
+    /// Fill, list, copy out and check a store that has a key file
+    #[command(subcommand)]
+    Store(store::Command),
+    /// Hold the keys of stores, and certify isolates for stock TLS clients
     Authority(authority::Args),
     /// Check a record offline
     #[command(subcommand)]

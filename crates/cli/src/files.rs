@@ -54,11 +54,15 @@ pub(crate) fn key(path: &Path, certificate: Option<&Path>) -> Result<Identity, F
     })
 }
 
-/// The user's key. The certificate beside it matters only if the policy does not name the key.
-pub(crate) fn identity(common: &Common, policy: &Policy) -> Result<Identity, Failure> {
+pub(crate) fn key_path(common: &Common) -> Result<&Path, Failure> {
     let missing =
         || Failure::usage("no key was given").help("pass --key NAME.key, or set CLOISTER_KEY");
-    let path = common.key.as_deref().ok_or_else(missing)?;
+    common.key.as_deref().ok_or_else(missing)
+}
+
+/// The user's key. The certificate beside it matters only if the policy does not name the key.
+pub(crate) fn identity(common: &Common, policy: &Policy) -> Result<Identity, Failure> {
+    let path = key_path(common)?;
     let identity = key(path, common.certificate.as_deref())?;
     let beside = path.with_extension("crt");
     let is_named = Roster::of(policy)

@@ -94,3 +94,11 @@ impl File {
 fn within_range(offset: u64, len: usize) -> Result<u64> {
     (offset.saturating_add(len as u64) <= MAX_OFFSET).then_some(offset).ok_or(Error::Invalid)
 }
+
+/// All of a file.
+pub fn read_all(file: &Node) -> Result<Vec<u8>> {
+    let (mut content, len) = (Vec::new(), file.stat()?.size as usize);
+    content.try_reserve_exact(len).map_err(|_| Error::NoSpace)?;
+    content.resize(len, 0);
+    file.read_at(0, &mut content).map(|_| content)
+}

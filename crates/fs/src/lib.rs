@@ -22,7 +22,7 @@ pub use blocks::{copy_padded, pieces};
 pub use clock::Clock;
 pub use dir::{Dir, OpenOptions, Opened};
 pub use error::{Error, Result};
-pub use file::File;
+pub use file::{File, read_all};
 pub use inode::{DirEntry, Inode, Kind, Mode, New, Node, Stat, Times};
 pub use memory::{Tree, View};
 pub use quota::{Charge, Quota};

@@ -51,6 +51,12 @@ impl Charge {
         Ok(())
     }
 
+    /// Takes `bytes` more, even beyond the limit, for what is there already.
+    pub fn force(&mut self, bytes: u64) {
+        self.quota.used.fetch_add(bytes, Ordering::Relaxed);
+        self.bytes += bytes;
+    }
+
     pub(crate) fn release(&mut self, bytes: u64) {
         self.bytes -= bytes;
         self.quota.used.fetch_sub(bytes, Ordering::Relaxed);

@@ -10,11 +10,12 @@ use std::{
 };
 
 use cloister_attest::{Collateral, Evidence, Timestamp};
+use cloister_channel::Approvals;
 use cloister_platform::Device;
-use cloister_policy::{Platform, Policy, Printable};
-use cloister_wire::boot::{Boot, Notice, Order};
+use cloister_policy::{KeySource, Platform, Policy, Printable};
+use cloister_wire::boot::{Boot, Notice, Opened, Order, Unopened};
 
-use crate::{Fetcher, process::IsolateProcess};
+use crate::{Fetcher, process::IsolateProcess, state};
 
 /// Collateral is renewed daily, so any that is this near its end has not been for some time.
 const EXPIRY_WARNING: Duration = Duration::from_secs(3 * 24 * 60 * 60);
@@ -36,6 +37,12 @@ pub struct Options {
     pub fetcher: Option<Fetcher>,
     /// The host and port of the policy's authority.
     pub authority: Option<String>,
+    /// The directory of the policy's stores.
+    pub state: Option<PathBuf>,
+    /// What the principals have approved.
+    pub approvals: Approvals,
+    /// The host and port of the running isolate that holds the keys of platform-sealed stores.
+    pub predecessor: Option<String>,
     /// Where to write the request for a public certificate.
     pub certificate_request: Option<PathBuf>,
     /// Where that certificate's chain will appear.
@@ -53,6 +60,8 @@ pub struct Hosting {
     pub memory_locked: bool,
     /// When its certificate from the authority ends, if it has one.
     pub certified_until: Option<Timestamp>,
+    /// What it found in its stores.
+    pub opened: Opened,
     process: IsolateProcess,
     policy: Policy,
     options: Options,
@@ -81,6 +90,12 @@ pub enum StartError {
     #[error("there is no collateral for its evidence: {0}")]
     Collateral(String),
 
+    #[error("the policy has stores, and no directory was given for them")]
+    NoState,
+
+    #[error("{}", .0.reason)]
+    Store(Box<Unopened>),
+
     #[error("the isolate did not start: {0}")]
     Failed(String),
 }
@@ -106,15 +121,15 @@ impl Hosting {
         let listen = resolved
             .map_err(|source| StartError::Address { address: options.listen.clone(), source })?;
 
+        let boot = boot(policy, text, platform, listen, &options)?;
         let mut process = IsolateProcess::spawn(command).map_err(failed)?;
-        let (Device { path: device, tpm_key }, authority) =
-            (options.device.clone(), options.authority.clone());
-        process.send(&Boot { policy: text.into(), platform, device, tpm_key, listen, authority });
+        process.send(&boot);
         let mut hosting = Self {
             address: listen,
             platform,
             memory_locked: false,
             certified_until: None,
+            opened: Opened::default(),
             process,
             policy: policy.clone(),
             options,
@@ -132,6 +147,7 @@ impl Hosting {
                 .map_err(|error| failed(format_args!("{}: {error}", path.display())))?;
         }
         hosting.equip()?;
+        hosting.open_stores()?;
         if policy.authority.is_some() {
             let first_try =
                 hosting.process.notices.recv_timeout(ANSWER_DEADLINE).map_err(failed)?;
@@ -167,6 +183,22 @@ impl Hosting {
                 equipped = Instant::now();
             }
         }
+    }
+
+    /// It has no deadline, since kept programs may have to be compiled.
+    fn open_stores(&mut self) -> Result<(), StartError> {
+        let approvals = serde_json::to_value(&self.options.approvals).map_err(failed)?;
+        self.process
+            .send(&Order::Start { approvals, has_predecessor: self.options.predecessor.is_some() });
+        loop {
+            let notice = self.process.notices.recv().map_err(|_| failed("it ended"))?;
+            match self.take_note(notice) {
+                Some(Notice::Opened(opened)) => break self.opened = opened,
+                Some(Notice::Unopened(unopened)) => return Err(StartError::Store(unopened.into())),
+                _ => {}
+            }
+        }
+        Ok(())
     }
 
     /// Asks for a sample each time, since a firmware update changes what collateral is needed.
@@ -263,6 +295,39 @@ impl Hosting {
         }
         None
     }
+}
+
+fn boot(
+    policy: &Policy,
+    text: &str,
+    platform: Platform,
+    listen: SocketAddr,
+    options: &Options,
+) -> Result<Boot, StartError> {
+    let state = || options.state.as_deref().ok_or(StartError::NoState);
+    let stores =
+        policy.stores.keys().map(|store| Ok((store.clone(), state::store_file(state()?, store))));
+    let Device { path: mut device, tpm_key } = options.device.clone();
+    if platform == Platform::InsecureDev
+        && policy.stores_keyed_by(KeySource::Platform).next().is_some()
+    {
+        let state = state()?;
+        device = Some(
+            state::insecure_secret(state)
+                .map_err(|error| failed(format_args!("{}: {error}", state.display())))?,
+        );
+    }
+    let (authority, predecessor) = (options.authority.clone(), options.predecessor.clone());
+    Ok(Boot {
+        policy: text.into(),
+        platform,
+        device,
+        tpm_key,
+        listen,
+        authority,
+        predecessor,
+        stores: stores.collect::<Result<_, _>>()?,
+    })
 }
 
 /// A platform that is present but does not work is an error, and never a reason to try a weaker one.

@@ -5,10 +5,12 @@
 
 pub mod doctor;
 pub mod local;
+pub mod store;
 
 mod collateral;
 mod hosting;
 mod process;
+mod state;
 
 pub use collateral::Fetcher;
 pub use hosting::{Hosting, Options, StartError};

@@ -78,17 +78,17 @@ async fn answer(
         }
         Route::List { path, round } => {
             let found = computation.lock().find(&principal, Action::List, &path, round)?;
-            off_thread(move || list(&found, path)).await?
+            off_thread(move || list(&instance, &found, path)).await?
         }
         Route::Get { path, round } => {
             let found = computation.lock().find(&principal, Action::Get, &path, round)?;
-            off_thread(move || get(&found, path)).await?
+            off_thread(move || get(&instance, found, path)).await?
         }
     }
 }
 
-fn list(found: &Found, path: GuestPath) -> Result<Response, Refusal> {
-    let mut files = found.files().0;
+fn list(instance: &Instance, found: &Found, path: GuestPath) -> Result<Response, Refusal> {
+    let mut files = found.files(&instance.policy, instance.stores())?.0;
     if files.remove(&path.to_directory()).is_none() && files.is_empty() && path != GuestPath::root()
     {
         return Err(Refusal::NotFound { path });
@@ -97,12 +97,17 @@ fn list(found: &Found, path: GuestPath) -> Result<Response, Refusal> {
     Ok(json(&Listing { round: found.round, entries: entries.collect() }))
 }
 
-fn get(found: &Found, path: GuestPath) -> Result<Response, Refusal> {
-    let mut files = found.files();
+fn get(instance: &Instance, found: Found, path: GuestPath) -> Result<Response, Refusal> {
+    let mut files = found.files(&instance.policy, instance.stores())?;
     let (media_type, download) = match files.0.pop_first() {
         None => return Err(Refusal::NotFound { path }),
         Some((_, Some((size, node)))) => ("application/octet-stream", Download::file(size, node)),
         Some((_, None)) => (archive::MEDIA_TYPE, Download::directory(files)),
+    };
+    let download = if instance.policy.stores.is_empty() {
+        download
+    } else {
+        download.while_fresh(found.freshness)
     };
     let mut response = hyper::Response::builder()
         .header(CONTENT_TYPE, media_type)

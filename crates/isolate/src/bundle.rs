@@ -40,9 +40,7 @@ impl Bundle {
         let [Some(node)] = self.nodes.as_slice() else {
             return Err(cloister_fs::Error::IsDirectory);
         };
-        let mut contents = vec![0; self.opening.entries[0].size as usize];
-        node.read_at(0, &mut contents)?;
-        Ok(contents)
+        cloister_fs::read_all(node)
     }
 
     fn under<'a>(
@@ -65,10 +63,25 @@ impl Builder {
         Ok(())
     }
 
-    pub(crate) fn finish(mut self) -> Bundle {
+    /// Counts `bytes` that lie in a store, where no tree counts them.
+    pub(crate) fn charge(&mut self, bytes: u64) -> cloister_fs::Result<()> {
+        self.charge.add(bytes)
+    }
+
+    /// Adds what a store has kept, which a successor with a lower limit cannot refuse.
+    pub(crate) fn restore(&mut self, entry: Entry, node: Option<Node>) {
+        self.charge.force(ENTRY_COST + entry.path.as_str().len() as u64 + entry.size);
+        self.entries.push((entry, node));
+    }
+
+    pub(crate) fn finish(self) -> Bundle {
+        self.finish_with(Salt::random())
+    }
+
+    pub(crate) fn finish_with(mut self, salt: Salt) -> Bundle {
         self.entries.sort_by(|(one, _), (other, _)| one.path.cmp(&other.path));
         let (entries, nodes) = self.entries.into_iter().unzip();
-        let opening = Opening { salt: Salt::random(), entries };
+        let opening = Opening { salt, entries };
         Bundle {
             root: self.root,
             commitment: opening.commitment(),
@@ -93,7 +106,7 @@ impl Overlay {
         }
     }
 
-    fn insert(&mut self, path: GuestPath, file: Option<(u64, Node)>) {
+    pub(crate) fn insert(&mut self, path: GuestPath, file: Option<(u64, Node)>) {
         let namesake = match path.is_directory() {
             true => path.to_file(),
             false => Some(path.to_directory()),

@@ -12,7 +12,7 @@ use cloister_policy::GuestPath;
 use cloister_wire::archive;
 use hyper::body::{Body, Frame, SizeHint};
 
-use crate::bundle::Overlay;
+use crate::{bundle::Overlay, computation::Freshness};
 
 const CHUNK: usize = 256 << 10;
 
@@ -22,16 +22,23 @@ pub(crate) struct Download {
     file: Option<(Node, std::ops::Range<u64>)>,
     /// The records to come, if this is a directory whose end has not been sent.
     records: Option<btree_map::IntoIter<GuestPath, Option<(u64, Node)>>>,
+    /// Set if some of it may lie in a store, which can be slow and can change.
+    freshness: Option<Freshness>,
 }
 
 impl Download {
     pub(crate) fn file(size: u64, node: Node) -> Self {
-        Self { unsent: size, file: Some((node, 0..size)), records: None }
+        Self { unsent: size, file: Some((node, 0..size)), records: None, freshness: None }
     }
 
     pub(crate) fn directory(Overlay(records): Overlay) -> Self {
         let unsent = archive::len(records.iter().map(|(path, file)| (path, file_size(file))));
-        Self { unsent, file: None, records: Some(records.into_iter()) }
+        Self { unsent, file: None, records: Some(records.into_iter()), freshness: None }
+    }
+
+    /// It breaks off if a program starts that could change it.
+    pub(crate) fn while_fresh(self, freshness: Freshness) -> Self {
+        Self { freshness: Some(freshness), ..self }
     }
 
     fn next_chunk(&mut self) -> cloister_fs::Result<Vec<u8>> {
@@ -52,7 +59,11 @@ impl Download {
             }
         }
         self.unsent -= chunk.len() as u64;
-        Ok(chunk)
+        self.freshness
+            .as_ref()
+            .is_none_or(Freshness::holds)
+            .then_some(chunk)
+            .ok_or(cloister_fs::Error::Store)
     }
 }
 
@@ -64,7 +75,11 @@ impl Body for Download {
         mut self: Pin<&mut Self>,
         _: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, Self::Error>>> {
-        Poll::Ready((self.unsent > 0).then(|| Ok(Frame::data(self.next_chunk()?.into()))))
+        let chunk = (self.unsent > 0).then(|| match self.freshness {
+            Some(_) => tokio::task::block_in_place(|| self.next_chunk()),
+            None => self.next_chunk(),
+        });
+        Poll::Ready(chunk.map(|chunk| Ok(Frame::data(chunk?.into()))))
     }
 
     fn size_hint(&self) -> SizeHint {

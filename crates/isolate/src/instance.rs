@@ -1,13 +1,17 @@
 //! One life of an isolate: its keys, and the steps that take time.
 
-use std::{collections::BTreeMap, io, sync::Arc};
+use std::{
+    collections::BTreeMap,
+    io,
+    sync::{Arc, OnceLock},
+};
 
-use cloister_attest::{Purpose, Subject};
+use cloister_attest::{Attestation, Purpose, Subject};
 use cloister_channel::Prover;
 use cloister_fs::Quota;
 use cloister_platform::Attester;
-use cloister_policy::{GuestPath, Name, Policy};
-use cloister_wasm::{Compiler, Options};
+use cloister_policy::{Digest, GuestPath, KeySource, Name, Policy, Runs};
+use cloister_wasm::{CompileError, Compiler, Options};
 use cloister_wire::{InstanceSigner, Refusal, Run, Stored};
 use hyper::body::Incoming;
 use parking_lot::Mutex;
@@ -15,7 +19,9 @@ use parking_lot::Mutex;
 use crate::{
     bundle::Bundle,
     clock::Clock,
-    computation::{Computation, Destination},
+    computation::{Computation, Destination, InputPermit},
+    kept::{Staged, Stores},
+    run::Job,
     upload,
 };
 
@@ -24,8 +30,14 @@ pub(crate) struct Instance {
     pub(crate) prover: Prover,
     pub(crate) clock: Clock,
     pub(crate) computation: Mutex<Computation>,
-    signer: InstanceSigner,
-    quotas: BTreeMap<Name, Arc<Quota>>,
+    pub(crate) signer: InstanceSigner,
+    pub(crate) quotas: BTreeMap<Name, Arc<Quota>>,
+    /// Empty unless some store's key is the platform's.
+    pub(crate) sealing_secret: Vec<u8>,
+    /// The policy that it has handed its stores to.
+    pub(crate) successor: OnceLock<Digest>,
+    /// Set before any connection is served, if the policy has stores.
+    stores: OnceLock<Stores>,
     /// One compilation already uses every core, and several would multiply its memory.
     compiling: Mutex<()>,
 }
@@ -33,7 +45,7 @@ pub(crate) struct Instance {
 impl Instance {
     pub(crate) fn new(
         policy: Policy,
-        attester: Box<dyn Attester>,
+        mut attester: Box<dyn Attester>,
         clock: Clock,
     ) -> io::Result<Self> {
         let policy = Arc::new(policy);
@@ -44,7 +56,14 @@ impl Instance {
             instance_key: signer.public_key(),
         };
         let quota = |name: &Name| (name.clone(), Quota::new(policy.limits.files.0));
+        let sealing = policy
+            .stores_keyed_by(KeySource::Platform)
+            .next()
+            .map(|_| attester.sealing_secret(&policy.trust));
         Ok(Self {
+            sealing_secret: sealing.transpose()?.unwrap_or_default(),
+            successor: OnceLock::new(),
+            stores: OnceLock::new(),
             prover: Prover::new(subject, attester)?,
             computation: Mutex::new(Computation::new(policy.clone())),
             quotas: policy.principals.keys().map(quota).collect(),
@@ -55,6 +74,14 @@ impl Instance {
         })
     }
 
+    pub(crate) fn stores(&self) -> &Stores {
+        self.stores.get_or_init(Stores::default)
+    }
+
+    pub(crate) fn set_stores(&self, stores: Stores) {
+        self.stores.get_or_init(|| stores);
+    }
+
     /// Nothing is visible until the whole body has arrived.
     pub(crate) async fn put(
         self: Arc<Self>,
@@ -63,12 +90,24 @@ impl Instance {
         body: &mut Incoming,
     ) -> Result<Stored, Refusal> {
         let permit = self.computation.lock().permit_put(principal, path)?;
-        let bundle = upload::receive(permit.root(), path, &self.quotas[principal], body).await?;
+        let staged = self.stores().of(permit.root()).map(|kept| Staged::new(kept, permit.root()));
+        let bundle =
+            upload::receive(permit.root(), path, &self.quotas[principal], staged.as_ref(), body)
+                .await?;
         let opening = bundle.opening.clone();
-        let round = match permit {
-            Destination::Input(permit) => self.computation.lock().put(permit, bundle)?,
-            Destination::Program { name, .. } => {
-                off_thread(move || self.install(&name, bundle)).await??
+        let round = match (permit, staged) {
+            (Destination::Input(permit), None) => self.computation.lock().put(permit, bundle)?,
+            (Destination::Input(permit), Some(staged)) => {
+                off_thread(move || self.keep_input(permit, bundle, staged)).await??
+            }
+            (Destination::Program { name, .. }, _) => {
+                let attestation = match self.stores().of_programs(&self.policy) {
+                    Some(_) => {
+                        Some(self.prover.prove(&Purpose::Receipt).await.map_err(unavailable)?)
+                    }
+                    None => None,
+                };
+                off_thread(move || self.install(&name, bundle, attestation)).await??
             }
         };
         Ok(Stored { round, opening })
@@ -82,21 +121,69 @@ impl Instance {
     ) -> Result<Run, Refusal> {
         // Evidence comes first, so that a platform that gives none cannot use up the one run.
         let attestation = self.prover.prove(&Purpose::Receipt).await.map_err(unavailable)?;
-        let job = self.computation.lock().start(&principal, &program)?;
         off_thread(move || {
-            let finished = Arc::new(job.run(
-                &self.policy,
-                self.clock.since_epoch(),
-                &self.signer,
-                attestation,
-            ));
+            let (job, now) = (self.start(&principal, &program)?, self.clock.since_epoch());
+            let finished =
+                Arc::new(job.run(&self.policy, self.stores(), now, &self.signer, attestation));
             self.computation.lock().finish(finished.clone());
-            finished.as_seen_by(&principal, &self.policy)
+            Ok(finished.as_seen_by(&principal, &self.policy))
         })
-        .await
+        .await?
     }
 
-    fn install(&self, name: &Name, bundle: Bundle) -> Result<u32, Refusal> {
+    pub(crate) fn compiler(&self, name: &Name) -> Result<Compiler, CompileError> {
+        let program = &self.policy.programs[name];
+        let knows_code = |who: &Name| *who == program.provider || program.readers.contains(who);
+        let mut told =
+            self.policy.principals.keys().filter(|who| self.policy.may_see_outcome(who, name));
+        Compiler::new(Options {
+            strategy: program.engine,
+            time_limit: self.policy.limits.time,
+            backtraces: told.all(knows_code),
+            ..Options::default()
+        })
+    }
+
+    /// A run on what a store holds is counted there first, so that a restart cannot repeat it.
+    fn start(&self, principal: &Name, program: &Name) -> Result<Job, Refusal> {
+        let stores = self.stores();
+        let job = {
+            let _turn = stores.turn.lock();
+            self.computation.lock().start(principal, program)?
+        };
+        // An outage should not use up the one run.
+        let mut to_confirm = stores
+            .behind(&self.policy, program)
+            .filter(|_| self.policy.programs[program].runs == Runs::Once);
+        let counted = to_confirm.try_for_each(|kept| kept.confirm()).and_then(|()| {
+            stores.count_run(&self.policy, program, job.record(&self.policy, false))
+        });
+        counted.inspect_err(|_| self.computation.lock().abandon(program)).map(|()| job)
+    }
+
+    fn keep_input(
+        &self,
+        permit: InputPermit,
+        bundle: Bundle,
+        mut staged: Staged,
+    ) -> Result<u32, Refusal> {
+        let turn = self.stores().turn.lock();
+        let round = self.computation.lock().check_put(&permit)?;
+        staged
+            .place(&self.policy, round, bundle.opening.clone())
+            .map_err(|error| staged.kept().refusal(error))?;
+        let round = self.computation.lock().put(permit, bundle)?;
+        drop(turn);
+        staged.kept().sync().map(|()| round)
+    }
+
+    /// `attestation` is for the seal on its code, if a store keeps the programs.
+    fn install(
+        &self,
+        name: &Name,
+        bundle: Bundle,
+        attestation: Option<Attestation>,
+    ) -> Result<u32, Refusal> {
         let program = &self.policy.programs[name];
         let actual = bundle.opening.entries[0].digest;
         if actual != program.digest {
@@ -108,19 +195,20 @@ impl Instance {
         }
         let _turn = self.compiling.lock();
         if !self.computation.lock().has_program(name) {
-            let knows_code = |who: &Name| *who == program.provider || program.readers.contains(who);
-            let mut told =
-                self.policy.principals.keys().filter(|who| self.policy.may_see_outcome(who, name));
-            let options = Options {
-                strategy: program.engine,
-                time_limit: self.policy.limits.time,
-                backtraces: told.all(knows_code),
-                ..Options::default()
-            };
-            let wasm = bundle.contents().map_err(unavailable)?;
-            let compiled = Compiler::new(options)
-                .and_then(|compiler| compiler.compile(&wasm))
-                .map_err(|error| Refusal::InvalidProgram { reason: error.to_string() })?;
+            let (wasm, invalid) =
+                (bundle.contents().map_err(unavailable)?, |error: CompileError| {
+                    Refusal::InvalidProgram { reason: error.to_string() }
+                });
+            let compiler = self.compiler(name).map_err(invalid)?;
+            let compiled = compiler.compile(&wasm).map_err(invalid)?;
+            if let Some((kept, attestation)) =
+                self.stores().of_programs(&self.policy).zip(attestation)
+            {
+                let written = kept
+                    .keep_module(&wasm, actual)
+                    .and_then(|()| kept.keep_code(self, name, &compiler, &compiled, attestation));
+                written.map_err(|error| kept.refusal(error)).and_then(|()| kept.sync())?;
+            }
             self.computation.lock().install(name, compiled, bundle);
         }
         Ok(self.computation.lock().round())

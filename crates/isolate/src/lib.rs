@@ -12,6 +12,7 @@ mod clock;
 mod computation;
 mod download;
 mod instance;
+mod kept;
 mod process;
 mod publish;
 mod run;
@@ -24,10 +25,14 @@ use std::{convert::Infallible, io, sync::Arc, time::SystemTime};
 
 use cloister_channel::{Acceptor, NewKey};
 use cloister_platform::Attester;
-use cloister_policy::Policy;
+use cloister_policy::{GuestPath, Policy};
+pub use cloister_store::Disk;
 use cloister_wire::boot::{Notice, Order};
 pub use process::main;
-use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    sync::Notify,
+};
 
 use crate::{instance::Instance, upkeep::Upkeep};
 
@@ -39,8 +44,11 @@ pub trait Host: Send + Sync + 'static {
     /// Waits for the next connection.
     fn accept(&self) -> impl Future<Output = io::Result<Self::Connection>> + Send;
 
-    /// Connects to where the host says that the authority is.
-    fn dial_authority(&self) -> impl Future<Output = io::Result<Self::Connection>> + Send;
+    /// Connects to where the host says that `peer` is.
+    fn dial(&self, peer: Peer) -> impl Future<Output = io::Result<Self::Connection>> + Send;
+
+    /// Where the host keeps `store`.
+    fn disk(&self, store: &GuestPath) -> io::Result<Arc<dyn Disk>>;
 
     /// Waits for what the host has next, such as collateral. `None` means that no more will come.
     fn order(&self) -> impl Future<Output = Option<Order>> + Send;
@@ -50,6 +58,15 @@ pub trait Host: Send + Sync + 'static {
 
     /// What the host says the time is.
     fn time(&self) -> SystemTime;
+}
+
+/// Whom an isolate calls.
+#[derive(Clone, Copy, Debug)]
+pub enum Peer {
+    /// The policy's authority.
+    Authority,
+    /// The isolate that it takes over from.
+    Predecessor,
 }
 
 /// An isolate that has no policy yet.
@@ -76,15 +93,19 @@ impl<H: Host> Isolate<H> {
             .transpose()
             .map_err(io::Error::other)?;
         let acceptor = Acceptor::new(&identity);
-        let upkeep = Upkeep {
+        let upkeep = Arc::new(Upkeep {
             host: self.host.clone(),
             instance: instance.clone(),
             acceptor: acceptor.clone(),
             identity,
             public_request,
-        };
-        Ok(async {
-            tokio::spawn(Arc::new(upkeep).follow_orders());
+            opened: Notify::new(),
+        });
+        Ok(async move {
+            tokio::spawn(upkeep.clone().follow_orders());
+            if !instance.policy.stores.is_empty() {
+                upkeep.opened.notified().await;
+            }
             server::serve(self.host, instance, acceptor).await
         })
     }

@@ -4,16 +4,20 @@
 //! and keeps no log.
 
 use std::{
+    collections::BTreeMap,
     error::Error,
     io::{self, BufRead, Read, Write},
     net::SocketAddr,
+    path::PathBuf,
     process::ExitCode,
+    sync::Arc,
     thread,
-    time::SystemTime,
+    time::{Duration, Instant, SystemTime},
 };
 
 use cloister_platform::{Device, Memory};
-use cloister_policy::Policy;
+use cloister_policy::{GuestPath, Policy};
+use cloister_store::{Access, Disk, DiskFile};
 use cloister_wire::boot::{Boot, MAX_LINE_LEN, Notice, Order};
 use serde::de::DeserializeOwned;
 use tokio::{
@@ -22,11 +26,15 @@ use tokio::{
     sync::{Mutex, mpsc},
 };
 
-use crate::{Host, Isolate};
+use crate::{Host, Isolate, Peer};
+
+const LOCK_PATIENCE: Duration = Duration::from_secs(2);
 
 struct Process {
     listener: TcpListener,
     authority: Option<String>,
+    predecessor: Option<String>,
+    stores: BTreeMap<GuestPath, PathBuf>,
     orders: Mutex<mpsc::Receiver<Order>>,
 }
 
@@ -70,7 +78,8 @@ fn boot(orders: mpsc::Receiver<Order>) -> Result<Runtime, Box<dyn Error>> {
     let listener = listen(boot.listen)
         .map_err(|error| format!("cannot listen on {}: {error}", boot.listen))?;
     let address = listener.local_addr()?;
-    let host = Process { listener, authority: boot.authority, orders: Mutex::new(orders) };
+    let Boot { authority, predecessor, stores, .. } = boot;
+    let host = Process { listener, authority, predecessor, stores, orders: Mutex::new(orders) };
     runtime.spawn(Isolate::new(host, attester).enforce(policy)?);
     write_line(&Notice::Listening { address, memory_locked: memory == Memory::Locked });
     Ok(runtime)
@@ -104,11 +113,29 @@ impl Host for Process {
         stream.set_nodelay(true).map(|()| stream)
     }
 
-    async fn dial_authority(&self) -> io::Result<TcpStream> {
-        let address = self
-            .authority
-            .as_deref()
-            .ok_or_else(|| io::Error::other("the host gave no address"))?;
+    fn disk(&self, store: &GuestPath) -> io::Result<Arc<dyn Disk>> {
+        let path = self.stores.get(store).ok_or(io::ErrorKind::NotFound)?;
+        // An isolate outlives a `serve` that was killed by a moment.
+        let until = Instant::now() + LOCK_PATIENCE;
+        loop {
+            match DiskFile::open(path, Access::Create) {
+                Err(error)
+                    if error.kind() == io::ErrorKind::WouldBlock && Instant::now() < until =>
+                {
+                    thread::sleep(Duration::from_millis(5))
+                }
+                opened => return Ok(Arc::new(opened?)),
+            }
+        }
+    }
+
+    async fn dial(&self, peer: Peer) -> io::Result<TcpStream> {
+        let address = match peer {
+            Peer::Authority => &self.authority,
+            Peer::Predecessor => &self.predecessor,
+        };
+        let address =
+            address.as_deref().ok_or_else(|| io::Error::other("the host gave no address"))?;
         let stream = TcpStream::connect(address).await?;
         stream.set_nodelay(true).map(|()| stream)
     }

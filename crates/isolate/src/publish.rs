@@ -52,7 +52,7 @@ impl Collector<'_> {
         keep: &dyn Fn(&GuestPath) -> bool,
     ) -> Result<Vec<Source>> {
         let mut outputs = Vec::new();
-        for (part, output) in self.policy.outputs_of(self.program) {
+        for (part, output) in self.policy.results_of(self.program) {
             // A reader gets a copy for each of a file's names, so here each name counts in full.
             let quota = Quota::new(self.policy.limits.files.0);
             let (mut bundle, mut copies) = (Bundle::builder(part, &quota)?, quota.charge(0)?);
@@ -105,7 +105,7 @@ impl Collector<'_> {
     }
 }
 
-fn children(path: &GuestPath, node: Node) -> Result<Vec<(GuestPath, Node)>> {
+pub(crate) fn children(path: &GuestPath, node: Node) -> Result<Vec<(GuestPath, Node)>> {
     let dir = Dir::new(node)?;
     let child = |name: String| {
         let node = dir.node().lookup(&name)?;

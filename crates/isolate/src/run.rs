@@ -13,6 +13,7 @@ use cloister_wire::{
 
 use crate::{
     bundle::{Bundle, Overlay},
+    kept::{RunRecord, Stores},
     publish,
 };
 
@@ -48,10 +49,15 @@ pub(crate) struct Finished {
 }
 
 impl Job {
+    pub(crate) fn record(&self, policy: &Policy, succeeded: bool) -> RunRecord {
+        RunRecord { policy: policy.digest(), round: self.round, run: self.run, succeeded }
+    }
+
     /// Blocks until the program ends.
     pub(crate) fn run(
         self,
         policy: &Policy,
+        stores: &Stores,
         now: Duration,
         signer: &InstanceSigner,
         attestation: Attestation,
@@ -67,11 +73,17 @@ impl Job {
             Quota::new(policy.limits.files.0),
             clock.clone(),
         );
-        let (root, mut outcome) = match self.execute(policy, &tree, clock) {
+        let (root, mut outcome) = match self.execute(policy, stores, &tree, clock) {
             Ok((root, outcome)) => (Some(root), outcome),
             Err(ending) => (None, Outcome { ending, milliseconds: 0, memory: 0 }),
         };
         tree.freeze();
+        // No result comes of a store that failed, or that may yet lose what the run wrote.
+        if let Err(refusal) =
+            stores.count_run(policy, &self.name, self.record(policy, outcome.ending.is_success()))
+        {
+            outcome.ending = Ending::Trap(refusal.to_string());
+        }
         let outputs =
             publish::outputs(policy, &self.name, &tree, root.as_ref(), &mut outcome.ending);
 
@@ -97,6 +109,7 @@ impl Job {
     fn execute(
         &self,
         policy: &Policy,
+        stores: &Stores,
         tree: &Arc<Tree>,
         clock: Arc<Clock>,
     ) -> Result<(Dir, Outcome), Ending> {
@@ -104,8 +117,9 @@ impl Job {
             return Err(Ending::UpstreamFailed(upstream.clone()));
         }
         let rules = &policy.programs[&self.name];
-        let root =
-            self.view(policy, tree).map_err(|error| ending("its files cannot be set up", error))?;
+        let root = self
+            .view(policy, stores, tree, &clock)
+            .map_err(|error| ending("its files cannot be set up", error))?;
         let open = |path: &Option<GuestPath>, options, unset: fn() -> Stream| match path {
             None => Ok(unset()),
             Some(path) => (root.open_file(&path.as_str()[1..], options).map(Stream::File))
@@ -132,22 +146,36 @@ impl Job {
     }
 
     /// Holds what the policy lets the program read and write, and nothing else.
-    fn view(&self, policy: &Policy, tree: &Arc<Tree>) -> cloister_fs::Result<Dir> {
+    fn view(
+        &self,
+        policy: &Policy,
+        stores: &Stores,
+        tree: &Arc<Tree>,
+        clock: &Arc<Clock>,
+    ) -> cloister_fs::Result<Dir> {
         let rules = &policy.programs[&self.name];
         let mut view = View::new(tree)?;
-        let written: BTreeSet<_> = rules.write_paths().collect();
+        stores.all().try_for_each(|kept| kept.mount(&mut view, rules, clock))?;
+        let in_memory = |path: &&GuestPath| policy.store_of(path).is_none();
+        let written: BTreeSet<_> = rules.write_paths().filter(in_memory).collect();
         for path in &written {
             view.allow_writing(path.as_str())?;
         }
-        for (input, _) in policy.inputs_of(&self.name).filter(|(input, _)| input.is_directory()) {
+        for (input, _) in policy
+            .inputs_of(&self.name)
+            .filter(|(input, _)| input.is_directory() && in_memory(input))
+        {
             view.add_read_only_directory(input.as_str())?;
         }
 
         let mut readable = Overlay::default();
         for source in &self.sources {
-            rules.read_paths().for_each(|path| readable.add(&source.bundle, path));
+            rules
+                .read_paths()
+                .filter(in_memory)
+                .for_each(|path| readable.add(&source.bundle, path));
         }
-        for directory in rules.reads.iter().filter(|path| path.is_directory()) {
+        for directory in rules.reads.iter().filter(|path| path.is_directory() && in_memory(path)) {
             readable.0.entry(directory.clone()).or_default();
         }
         for (path, file) in readable.0.into_iter().filter(|(path, _)| !written.contains(path)) {

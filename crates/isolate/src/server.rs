@@ -2,7 +2,7 @@
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
-use cloister_channel::{Acceptor, Lobby};
+use cloister_channel::{Acceptor, Caller, Lobby};
 use hyper::{server::conn::http1, service::service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -12,6 +12,7 @@ use crate::{
     admission::Admission,
     api,
     instance::Instance,
+    kept,
     stall::{Impatient, PATIENCE},
 };
 
@@ -48,9 +49,14 @@ impl Server {
     ) -> Option<()> {
         let greeting = async {
             let unverified = self.acceptor.accept(connection).await.ok()?;
-            let session = match self.instance.policy.admits_stock_clients() {
-                true => unverified.prove_if_asked(&self.instance.prover).await.ok()?,
-                false => unverified.prove(&self.instance.prover).await.ok()?,
+            let caller = unverified
+                .answer(&self.instance.prover, self.instance.policy.admits_stock_clients());
+            let session = match caller.await.ok()? {
+                Caller::Client(session) => session,
+                Caller::Applicant(applicant) => {
+                    Box::pin(kept::hand_over(self.instance.clone(), applicant)).await;
+                    return None;
+                }
             };
             match self.admission.seat(session.peer_key(), self.instance.clock.now()) {
                 Ok(seat) => Some((session, seat)),

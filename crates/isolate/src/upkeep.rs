@@ -1,17 +1,22 @@
-//! Keeps the isolate's collateral and certificates current, while connections go on.
+//! Follows the host's orders, and keeps the isolate's collateral and certificates current, while connections go on.
 
 use std::{sync::Arc, time::Duration};
 
 use cloister_attest::Timestamp;
-use cloister_channel::{Acceptor, Connector, Identity};
-use cloister_policy::Digest;
+use cloister_channel::{Acceptor, Connector, Errand, Identity, KeyOnly, PeerKey, Session};
 use cloister_wire::{
     AUTHORITY_NAME, Grant,
-    boot::{Notice, Order},
+    boot::{Notice, Order, Remedy, Unopened},
 };
-use tokio::{io::AsyncReadExt, time};
+use tokio::{io::AsyncReadExt, sync::Notify, time};
 
-use crate::{Host, instance::Instance};
+use crate::{
+    Host, Peer,
+    instance::{Instance, off_thread},
+    kept,
+};
+
+type Failure = Box<dyn std::error::Error + Send + Sync>;
 
 const ONBOARDING_DEADLINE: Duration = Duration::from_secs(10);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
@@ -23,11 +28,12 @@ pub(crate) struct Upkeep<H> {
     pub(crate) acceptor: Acceptor,
     pub(crate) identity: Identity,
     pub(crate) public_request: Option<String>,
+    pub(crate) opened: Notify,
 }
 
 impl<H: Host> Upkeep<H> {
     pub(crate) async fn follow_orders(self: Arc<Self>) {
-        let mut authority = self.instance.policy.authority.as_ref().map(|authority| authority.key);
+        let mut has_started = false;
         while let Some(order) = self.host.order().await {
             let notice = match order {
                 Order::Sample => match self.instance.prover.sample().await {
@@ -37,6 +43,12 @@ impl<H: Host> Upkeep<H> {
                 Order::Collateral(collateral) => {
                     self.instance.prover.set_collateral(collateral);
                     Notice::Equipped
+                }
+                Order::Start { .. } if has_started => continue,
+                Order::Start { approvals, has_predecessor } => {
+                    has_started = true;
+                    tokio::spawn(self.clone().start(approvals, has_predecessor));
+                    continue;
                 }
                 Order::CertificateRequest => match &self.public_request {
                     Some(request) => Notice::CertificateRequest(request.clone()),
@@ -54,21 +66,66 @@ impl<H: Host> Upkeep<H> {
                     }
                 },
             };
-            // Until there is collateral, the authority would only refuse.
-            let root = authority.take_if(|_| matches!(notice, Notice::Equipped));
             self.host.notify(notice);
-            root.map(|root| tokio::spawn(self.clone().stay_certified(root)));
+        }
+    }
+
+    /// Applies to the authority. All that is sent before it has been recognised is public.
+    pub(crate) async fn apply(
+        &self,
+        errand: Errand,
+    ) -> Result<Session<H::Connection, KeyOnly>, Failure> {
+        let stream = self.host.dial(Peer::Authority).await?;
+        let unverified = Connector::new(&self.identity).connect(stream).await?;
+        Ok(unverified
+            .apply(&self.instance.prover, &self.instance.policy.canonical_form(), errand)
+            .await?)
+    }
+
+    /// Checks that `peer` is the authority, and takes the `time` that it gave.
+    pub(crate) fn recognise(&self, peer: &PeerKey, time: Timestamp) -> Result<(), Failure> {
+        // A clock that is behind must not keep the isolate from learning the time.
+        let (at, pinned) = (time.max(self.instance.clock.now()), &self.instance.policy.authority);
+        if !pinned.as_ref().is_some_and(|root| peer.is_certified(root.key, AUTHORITY_NAME, at)) {
+            return Err(format!("at {at}, it is not the authority that the policy pins").into());
+        }
+        self.instance.clock.advance_to(time);
+        Ok(())
+    }
+
+    async fn start(self: Arc<Self>, approvals: serde_json::Value, has_predecessor: bool) {
+        let upkeep = self.clone();
+        let opened = off_thread(move || {
+            let approvals = serde_json::from_value(approvals)
+                .map_err(|error| Unopened::new(error, Remedy::Approvals))?;
+            kept::open_stores(&upkeep, &approvals, has_predecessor)
+        });
+        match opened.await.unwrap_or_else(|error| Err(Unopened::new(error, Remedy::Disk))) {
+            Ok(opened) => self.host.notify(Notice::Opened(opened)),
+            Err(unopened) => return self.host.notify(Notice::Unopened(unopened)),
+        }
+        self.opened.notify_one();
+        tokio::join!(self.stay_certified(), self.watch_stores());
+    }
+
+    async fn watch_stores(&self) {
+        let mut sound: Vec<_> = self.instance.stores().all().collect();
+        while !sound.is_empty() {
+            time::sleep(Duration::from_millis(500)).await;
+            sound.retain(|kept| {
+                let failure = tokio::task::block_in_place(|| kept.store.failure());
+                let trouble =
+                    failure.map(|cause| format!("the store {} has stopped: {cause}", kept.path));
+                trouble.map(|trouble| self.host.notify(Notice::Trouble(trouble))).is_none()
+            });
         }
     }
 
     /// Renews at half of each certificate's life, which leaves the other half for an outage.
-    async fn stay_certified(self: Arc<Self>, root: Digest) {
-        let (connector, policy) =
-            (Connector::new(&self.identity), self.instance.policy.canonical_form());
+    async fn stay_certified(&self) {
         let mut pause = Duration::ZERO;
-        loop {
-            let onboarded =
-                time::timeout(ONBOARDING_DEADLINE, self.onboard(&connector, &policy, root)).await;
+        while self.instance.policy.authority.is_some() {
+            let onboarded = time::timeout(ONBOARDING_DEADLINE, self.onboard()).await;
             match onboarded.unwrap_or_else(|_| Err("it did not answer in time".into())) {
                 Ok((now, until)) => {
                     self.host.notify(Notice::Certified(until));
@@ -89,25 +146,11 @@ impl<H: Host> Upkeep<H> {
         }
     }
 
-    /// All that is sent before the authority has been recognised is public.
-    async fn onboard(
-        &self,
-        connector: &Connector,
-        policy: &str,
-        root: Digest,
-    ) -> Result<(Timestamp, Timestamp), Box<dyn std::error::Error + Send + Sync>> {
-        let unverified = connector.connect(self.host.dial_authority().await?).await?;
-        let mut session = unverified.apply(&self.instance.prover, policy).await?;
-        let mut json = Vec::new();
+    async fn onboard(&self) -> Result<(Timestamp, Timestamp), Failure> {
+        let (mut session, mut json) = (self.apply(Errand::Certificate).await?, Vec::new());
         (&mut session).take(MAX_GRANT_LEN).read_to_end(&mut json).await?;
         let grant: Grant = serde_json::from_slice(&json)?;
-
-        // A clock that is behind must not keep the isolate from learning the time.
-        let at = grant.time.max(self.instance.clock.now());
-        if !session.peer_key().is_certified(root, AUTHORITY_NAME, at) {
-            return Err(format!("at {at}, it is not the authority that the policy pins").into());
-        }
-        self.instance.clock.advance_to(grant.time);
+        self.recognise(session.peer_key(), grant.time)?;
         self.acceptor.present(&self.identity.with_chain(grant.chain.into_iter().map(|der| der.0))?);
         Ok((grant.time, grant.until))
     }

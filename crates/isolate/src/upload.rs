@@ -15,12 +15,15 @@ use hyper::body::{Body, Incoming};
 use crate::{
     bundle::{Builder, Bundle},
     instance::unavailable,
+    kept::Staged,
     run::device_of,
     stall,
 };
 
-struct Upload {
+struct Upload<'a> {
     tree: Arc<Tree>,
+    /// Takes the files in place of the tree, if they go to a store.
+    staged: Option<&'a Staged>,
     bundle: Builder,
     open: Option<OpenFile>,
 }
@@ -29,6 +32,7 @@ struct OpenFile {
     path: GuestPath,
     node: Node,
     hasher: Hasher,
+    announced: u64,
     written: u64,
 }
 
@@ -37,12 +41,13 @@ pub(crate) async fn receive(
     root: &GuestPath,
     path: &GuestPath,
     quota: &Arc<Quota>,
+    staged: Option<&Staged>,
     body: &mut Incoming,
 ) -> Result<Bundle, Refusal> {
     // Files carry no time: when a party put its input is none of the program's business.
     let tree = Tree::new(device_of(root.as_str()), quota.clone(), Arc::new(Clock::denied()));
     let mut upload =
-        Upload { tree, bundle: Bundle::builder(root, quota).map_err(refusal)?, open: None };
+        Upload { tree, staged, bundle: Bundle::builder(root, quota).map_err(refusal)?, open: None };
     for directory in path.ancestors().filter(|ancestor| root.covers(ancestor)) {
         upload.take(Event::Directory(directory))?;
     }
@@ -78,38 +83,60 @@ pub(crate) async fn next_chunk(body: &mut Incoming) -> Result<Option<Bytes>, Ref
     Ok(frame.map(|frame| frame.into_data().unwrap_or_default()))
 }
 
-impl Upload {
+impl Upload<'_> {
     fn take(&mut self, event: Event<'_>) -> Result<(), Refusal> {
-        match event {
-            Event::Directory(path) => self.bundle.add(Entry::directory(path), None),
-            Event::File(path, size) => self.begin(path, size),
-            Event::Data(data) => self.open.as_mut().map_or(Ok(()), |file| file.write(data)),
+        match self.staged {
+            None => self.apply(event).map_err(refusal),
+            Some(staged) => tokio::task::block_in_place(|| {
+                self.apply(event).map_err(|error| match error {
+                    cloister_fs::Error::Quota { .. } => refusal(error),
+                    other => staged.kept().refusal(other),
+                })
+            }),
         }
-        .map_err(refusal)
+    }
+
+    fn apply(&mut self, event: Event<'_>) -> cloister_fs::Result<()> {
+        match event {
+            Event::Directory(path) => {
+                self.bundle.add(Entry::directory(path.clone()), None)?;
+                self.staged.map_or(Ok(()), |staged| staged.create(&path).map(drop))
+            }
+            Event::File(path, size) => self.begin(path, size),
+            Event::Data(data) => self.write(data),
+        }
     }
 
     fn begin(&mut self, path: GuestPath, size: u64) -> cloister_fs::Result<()> {
         self.close()?;
-        let node = self.tree.file()?;
-        node.set_len(size)?;
-        self.open = Some(OpenFile { path, node, hasher: Hasher::default(), written: 0 });
+        let node = match self.staged {
+            None => self.tree.file().and_then(|node| node.set_len(size).map(|()| node))?,
+            Some(staged) => self.bundle.charge(size).and_then(|()| staged.create(&path))?,
+        };
+        self.open =
+            Some(OpenFile { path, node, hasher: Hasher::default(), announced: size, written: 0 });
+        Ok(())
+    }
+
+    fn write(&mut self, data: &[u8]) -> cloister_fs::Result<()> {
+        let Some(file) = &mut self.open else {
+            return Ok(());
+        };
+        let end = file.written + data.len() as u64;
+        if self.staged.is_some() {
+            self.bundle.charge(end.saturating_sub(file.announced.max(file.written)))?;
+        }
+        file.node.write_at(file.written, data)?;
+        file.hasher.update(data);
+        file.written = end;
         Ok(())
     }
 
     fn close(&mut self) -> cloister_fs::Result<()> {
-        let Some(OpenFile { path, node, hasher, written }) = self.open.take() else {
+        let Some(OpenFile { path, node, hasher, written, .. }) = self.open.take() else {
             return Ok(());
         };
         self.bundle.add(Entry { path, size: written, digest: hasher.finish() }, Some(node))
-    }
-}
-
-impl OpenFile {
-    fn write(&mut self, data: &[u8]) -> cloister_fs::Result<()> {
-        self.node.write_at(self.written, data)?;
-        self.hasher.update(data);
-        self.written += data.len() as u64;
-        Ok(())
     }
 }
 

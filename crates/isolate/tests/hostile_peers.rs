@@ -34,7 +34,14 @@ impl Host for Wires {
         self.0.lock().await.recv().await.ok_or(io::ErrorKind::NotConnected.into())
     }
 
-    async fn dial_authority(&self) -> io::Result<DuplexStream> {
+    fn disk(
+        &self,
+        _: &cloister_policy::GuestPath,
+    ) -> io::Result<std::sync::Arc<dyn cloister_isolate::Disk>> {
+        Err(io::ErrorKind::NotFound.into())
+    }
+
+    async fn dial(&self, _: cloister_isolate::Peer) -> io::Result<DuplexStream> {
         Err(io::ErrorKind::NotConnected.into())
     }
 

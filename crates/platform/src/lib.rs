@@ -1,12 +1,12 @@
-//! What an isolate asks of the platform under it: evidence, and a process that keeps its memory to
+//! What an isolate asks of the platform under it: evidence, a secret to seal with, and a process that keeps its memory to
 //! itself.
-
-#![forbid(unsafe_code)]
 
 mod gramine;
 #[cfg(target_os = "linux")]
 mod nitro;
 mod process;
+#[cfg(target_os = "linux")]
+mod snp_key;
 mod tpm;
 mod tsm;
 
@@ -17,7 +17,7 @@ use std::{
 };
 
 use cloister_attest::{Evidence, ReportData};
-use cloister_policy::Platform;
+use cloister_policy::{Platform, Trust};
 #[cfg(target_os = "linux")]
 pub use nitro::Nitro;
 pub use process::{Memory, seclude};
@@ -26,16 +26,26 @@ pub use process::{Memory, seclude};
 pub trait Attester: Send + 'static {
     /// Blocks until the platform answers, which takes hardware tens of milliseconds.
     fn attest(&mut self, data: &ReportData) -> io::Result<Evidence>;
+
+    /// A secret that only this code on this machine can get, and that is the same at every start.
+    /// `trust` says what else it must depend on.
+    fn sealing_secret(&mut self, _trust: &Trust) -> io::Result<Vec<u8>> {
+        Err(unexpected("this platform has no key to seal with"))
+    }
 }
 
 /// The attester of the platform that protects nothing.
 #[derive(Debug)]
 pub struct InsecureDev;
 
+/// The same, with a file of the host's for a secret.
+struct InsecureSealing(PathBuf);
+
 /// Where to find a platform that is not in its usual place. Evidence from a wrong one is refused.
 #[derive(Clone, Debug, Default)]
 pub struct Device {
-    /// A configfs-tsm report entry, Gramine's attestation directory, or a TPM's device or socket.
+    /// A configfs-tsm report entry, Gramine's attestation directory, a TPM's device or socket, or
+    /// the file that stands for the secret of `insecure_dev`.
     pub path: Option<PathBuf>,
     /// The persistent handle of a TPM's attestation key.
     pub tpm_key: Option<u32>,
@@ -68,13 +78,26 @@ pub fn attester(platform: Platform, device: &Device) -> io::Result<Box<dyn Attes
         #[cfg(not(target_os = "linux"))]
         Platform::Nitro => return Err(ErrorKind::Unsupported.into()),
         Platform::Tpm => Box::new(tpm::Tpm::open(path, device.tpm_key)?),
-        Platform::InsecureDev => Box::new(InsecureDev),
+        Platform::InsecureDev => match path {
+            Some(path) => Box::new(InsecureSealing(path)),
+            None => Box::new(InsecureDev),
+        },
     })
 }
 
 impl Attester for InsecureDev {
     fn attest(&mut self, data: &ReportData) -> io::Result<Evidence> {
         Ok(Evidence::insecure_dev(data))
+    }
+}
+
+impl Attester for InsecureSealing {
+    fn attest(&mut self, data: &ReportData) -> io::Result<Evidence> {
+        InsecureDev.attest(data)
+    }
+
+    fn sealing_secret(&mut self, _: &Trust) -> io::Result<Vec<u8>> {
+        read(&self.0)
     }
 }
 

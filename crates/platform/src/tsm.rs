@@ -64,6 +64,18 @@ impl Attester for Tsm {
         }
         Err(unexpected(format!("something else keeps writing to {}", self.entry.display())))
     }
+
+    #[cfg(target_os = "linux")]
+    fn sealing_secret(&mut self, trust: &cloister_policy::Trust) -> io::Result<Vec<u8>> {
+        let snp = trust.snp.as_ref().filter(|_| self.platform == Platform::Snp);
+        let least = &snp
+            .ok_or_else(|| unexpected(format!("{} has no key to seal with", self.platform)))?
+            .min_tcb;
+        let report = self.attest(&ReportData([0; 64]))?.report;
+        let (vmpl, tcb_version) =
+            cloister_attest::snp_key_request(&report, least).map_err(unexpected)?;
+        crate::snp_key::derive(vmpl, tcb_version)
+    }
 }
 
 /// What the hypervisor passes on, if anything: a GUID, an offset and a length for each item, up to

@@ -13,7 +13,7 @@ use std::{
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Bytes, Certificate, Digest, GuestPath, Name, Period, Trust, ValueError, text::string_value,
+    Bytes, Digest, GuestPath, Name, Period, Principal, Store, Trust, ValueError, text::string_value,
 };
 
 /// A Cloister policy: who may put, run and read what. All else is denied.
@@ -42,7 +42,13 @@ pub struct Document {
     /// What a program or a principal may use up.
     #[serde(default, skip_serializing_if = "is_default")]
     pub limits: Limits,
-    /// Lets stock TLS clients in, on the word of this authority.
+    /// The directories that outlive the isolate.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub stores: BTreeMap<GuestPath, Store>,
+    /// How many principals must approve a successor or an older root. The default is all of them.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub insecure_threshold: Option<NonZeroU32>,
+    /// Holds the keys of stores, and vouches for the isolate to stock TLS clients.
     #[serde(default, skip_serializing_if = "is_default")]
     pub authority: Option<Authority>,
     /// Lets stock TLS clients in under these DNS names, with a certificate from a public CA. Such a
@@ -51,18 +57,7 @@ pub struct Document {
     pub insecure_public_names: BTreeSet<String>,
 }
 
-/// How a party proves who it is.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[cfg_attr(feature = "tools", derive(schemars::JsonSchema))]
-#[serde(rename_all = "snake_case")]
-pub enum Principal {
-    /// With the key whose id `cloister keygen` printed.
-    Key(Digest),
-    /// With any client certificate from this CA, given in PEM. A whole fleet is one principal.
-    Ca(Certificate),
-}
-
-/// The service that certifies isolates for stock clients.
+/// The service that holds the keys of stores, and certifies isolates for stock clients.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "tools", derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]

@@ -4,9 +4,10 @@
 
 use toml_edit::{DocumentMut, InlineTable, Item, TableLike, Value};
 
-use crate::{Digest, Error, Name, Principal, normalize, suggest};
+use crate::{Credential, Digest, Error, Name, Principal, normalize, suggest};
 
-/// Adds a principal. One that is there with another key is changed only with `replace`.
+/// Adds a principal. One that is there with another key is changed only with `replace`, and keeps its
+/// recovery key unless it is given a new one.
 pub fn add_principal(
     text: &str,
     name: &Name,
@@ -16,20 +17,29 @@ pub fn add_principal(
     edit(text, |document| {
         let principals = document.entry("principals").or_insert(toml_edit::table());
         let principals = as_table(principals, &["principals"])?;
-        let (key, credential) = match principal {
-            Principal::Key(id) => ("key", id.to_string()),
-            Principal::Ca(authority) => ("ca", authority.to_string()),
+        let (key, credential) = match &principal.credential {
+            Credential::Key(id) => ("key", id.to_string()),
+            Credential::Ca(authority) => ("ca", authority.to_string()),
         };
-        match principals.get(name.as_str()) {
-            Some(old) if old.get(key).and_then(Item::as_str) == Some(&credential) => {}
-            Some(_) if !replace => {
-                return Err(Error::at(
-                    &["principals", name.as_str()],
-                    format!("`{name}` is already a principal, with another key"),
-                    "choose another name, or pass --replace to change its key",
-                ));
-            }
-            _ => set(principals, name.as_str(), InlineTable::from_iter([(key, credential)]).into()),
+        let written =
+            |key: &str| principals.get(name.as_str())?.get(key)?.as_str().map(str::to_owned);
+        let (old_recovery, recovery) =
+            (written("recovery"), principal.recovery.map(|id| id.to_string()));
+        let is_same = written(key).as_ref() == Some(&credential);
+        if principals.contains_key(name.as_str()) && !is_same && !replace {
+            return Err(Error::at(
+                &["principals", name.as_str()],
+                format!("`{name}` is already a principal, with another key"),
+                "choose another name, or pass --replace to change its key",
+            ));
+        }
+        if !is_same || recovery.is_some() {
+            let recovery = recovery.or(old_recovery).map(|id| ("recovery", id));
+            set(
+                principals,
+                name.as_str(),
+                InlineTable::from_iter([(key, credential)].into_iter().chain(recovery)).into(),
+            );
         }
         Ok(())
     })

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::{Document, Error, GuestPath, Name, Policy, Runs};
+use crate::{Document, Error, GuestPath, Name, Policy, Program, Runs};
 
 /// A short policy can pair every name with every path. An authority reads policies from strangers,
 /// so the pairs are bounded, far above real use.
@@ -26,6 +26,8 @@ pub struct Output {
     pub readers: BTreeSet<Name>,
     /// The other programs that read it.
     pub consumers: BTreeSet<Name>,
+    /// Those of them that wait for it. In a store, where both may write, only some do.
+    waiting: BTreeSet<Name>,
 }
 
 #[derive(Clone, Debug)]
@@ -50,14 +52,19 @@ impl Policy {
         self.flow.outputs.get(program).into_iter().flatten()
     }
 
+    /// Those of them that lie in no store, and so are passed on when the run ends.
+    pub fn results_of(&self, program: &Name) -> impl Iterator<Item = (&GuestPath, &Output)> {
+        self.outputs_of(program).filter(|(path, _)| self.store_of(path).is_none())
+    }
+
     /// The programs whose outputs `program` reads, and which must therefore run first.
     pub fn upstream_of(&self, program: &Name) -> impl Iterator<Item = &Name> {
         self.flow.upstream_of(program)
     }
 
-    /// The programs that read what `program` writes. One may come up more than once.
+    /// The programs that wait for what `program` writes. One may come up more than once.
     pub fn downstream_of(&self, program: &Name) -> impl Iterator<Item = &Name> {
-        self.outputs_of(program).flat_map(|(_, output)| &output.consumers)
+        self.outputs_of(program).flat_map(|(_, output)| &output.waiting)
     }
 
     /// The programs, each after all whose outputs it reads.
@@ -111,7 +118,9 @@ impl Flow {
         let mut inputs = inputs(document);
         let mut reads = BTreeMap::<GuestPath, BTreeSet<&Name>>::new();
         for (name, program) in &document.programs {
-            for path in program.read_paths() {
+            // What a program may write in a store, it may read, and others may have written.
+            let kept = program.write_paths().filter(|path| document.store_of(path).is_some());
+            for path in program.read_paths().chain(kept) {
                 reads.entry(path.clone()).or_default().insert(name);
             }
         }
@@ -133,12 +142,12 @@ impl Flow {
                 }
                 for (part, consumers) in overlapping(written, &reads) {
                     count(consumers.len())?;
-                    for consumer in consumers.iter().filter(|consumer| **consumer != name) {
-                        parts
-                            .entry(part.clone())
-                            .or_default()
-                            .consumers
-                            .insert((*consumer).clone());
+                    for &consumer in consumers.iter().filter(|consumer| **consumer != name) {
+                        let output = parts.entry(part.clone()).or_default();
+                        output.consumers.insert(consumer.clone());
+                        if waits(document, &document.programs[consumer], program, &part) {
+                            output.waiting.insert(consumer.clone());
+                        }
                     }
                 }
             }
@@ -158,7 +167,7 @@ impl Flow {
     pub(crate) fn upstream_of(&self, program: &Name) -> impl Iterator<Item = &Name> {
         self.outputs
             .iter()
-            .filter(move |(_, parts)| parts.values().any(|part| part.consumers.contains(program)))
+            .filter(move |(_, parts)| parts.values().any(|part| part.waiting.contains(program)))
             .map(|(producer, _)| producer)
     }
 
@@ -176,6 +185,13 @@ impl Flow {
         }
         order
     }
+}
+
+/// In a store, a program that runs once waits for another such, unless it may write there itself.
+fn waits(document: &Document, consumer: &Program, producer: &Program, part: &GuestPath) -> bool {
+    let both_run_once = consumer.runs == Runs::Once && producer.runs == Runs::Once;
+    document.store_of(part).is_none()
+        || (both_run_once && !consumer.write_paths().any(|own| own.covers(part)))
 }
 
 /// The entries of `map` that overlap `path`, each with the narrower of the two paths.

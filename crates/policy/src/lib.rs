@@ -12,7 +12,9 @@ mod error;
 mod flow;
 mod name;
 mod path;
+mod principal;
 mod rules;
+mod store;
 mod text;
 mod trust;
 mod units;
@@ -29,13 +31,14 @@ use std::ops::Deref;
 pub use anchor::{Anchor, Certificate};
 pub use digest::{Digest, Hasher, canonical_json};
 pub use document::{
-    Access, Authority, ClockAccess, Document, Engine, Limits, Principal, Program, RandomAccess,
-    Runs,
+    Access, Authority, ClockAccess, Document, Engine, Limits, Program, RandomAccess, Runs,
 };
 pub use error::{Error, suggest};
 pub use flow::{Input, Output};
 pub use name::Name;
 pub use path::GuestPath;
+pub use principal::{Credential, Principal};
+pub use store::{KeySource, Store};
 pub use text::{Printable, ValueError};
 pub use trust::{
     CcaTrust, Hex, InsecureDev, IntelTcb, IntelTrust, Measurement, NitroTrust, Platform, SnpTcb,
@@ -78,8 +81,7 @@ impl Policy {
     /// Checks a document that a program has put together.
     pub fn new(document: Document) -> Result<Self, Error> {
         let flow = rules::check(&document)?;
-        let digest =
-            Hasher::labelled("cloister policy v1").field(canonical_json(&document)).finish();
+        let digest = Self::digest_of(&canonical_json(&document));
         Ok(Self { document, digest, flow })
     }
 
@@ -88,9 +90,19 @@ impl Policy {
         self.digest
     }
 
+    /// The digest of the policy that has this canonical form.
+    pub fn digest_of(canonical_form: &str) -> Digest {
+        Hasher::labelled("cloister policy v1").field(canonical_form).finish()
+    }
+
     /// The name that the authority certifies isolates under. It spells the whole digest.
     pub fn dns_name(&self) -> String {
-        let label = data_encoding::BASE32_NOPAD.encode(&self.digest.0).to_ascii_lowercase();
+        Self::dns_name_of(self.digest)
+    }
+
+    /// The same for the policy with `digest`.
+    pub fn dns_name_of(digest: Digest) -> String {
+        let label = data_encoding::BASE32_NOPAD.encode(&digest.0).to_ascii_lowercase();
         format!("{label}.cloister.internal")
     }
 

@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::{
-    Document, Error, GuestPath, Name, Principal, Printable, Program, Runs,
+    Credential, Document, Error, GuestPath, Name, Printable, Program, Runs,
     flow::{Flow, overlapping},
-    suggest,
+    store, suggest,
 };
 
 const MAX_PROGRAMS: usize = 256;
@@ -21,15 +21,19 @@ pub(crate) fn check(document: &Document) -> Result<Flow, Error> {
     for (name, program) in &document.programs {
         program_keys(document, name, program)?;
     }
+    store::check(document)?;
     files_are_not_directories(document)?;
 
     let flow = Flow::of(document)?;
-    let inputs_and_outputs =
-        flow.inputs.keys().chain(flow.outputs.values().flat_map(BTreeMap::keys));
+    let inputs_and_outputs = flow
+        .inputs
+        .keys()
+        .chain(flow.outputs.values().flat_map(BTreeMap::keys))
+        .chain(document.stores.keys());
     let sources = inputs_and_outputs.map(|path| (path.clone(), ())).collect();
     for (name, program) in &document.programs {
         reads_have_a_source(document, &sources, name, program)?;
-        inputs_stay_frozen(&flow, name, program)?;
+        inputs_stay_frozen(document, &flow, name, program)?;
     }
     pipeline_has_a_start(document, &flow)?;
     Ok(flow)
@@ -78,9 +82,9 @@ fn header(document: &Document) -> Result<(), Error> {
 fn principals(document: &Document) -> Result<(), Error> {
     let mut owners = BTreeMap::<&[u8], &Name>::new();
     for (name, principal) in &document.principals {
-        let credential = match principal {
-            Principal::Key(id) => id.as_ref(),
-            Principal::Ca(authority) => authority.0.as_ref(),
+        let credential = match &principal.credential {
+            Credential::Key(id) => id.as_ref(),
+            Credential::Ca(authority) => authority.0.as_ref(),
         };
         if let Some(first) = owners.insert(credential, name) {
             return Err(Error::at(
@@ -90,7 +94,20 @@ fn principals(document: &Document) -> Result<(), Error> {
             ));
         }
     }
-    Ok(())
+    match document
+        .insecure_threshold
+        .filter(|needed| needed.get() as usize > document.principals.len())
+    {
+        Some(needed) => Err(Error::at(
+            &["insecure_threshold"],
+            format!(
+                "{needed} must approve, but there are only {} principals",
+                document.principals.len()
+            ),
+            "leave it out, so that all must",
+        )),
+        None => Ok(()),
+    }
 }
 
 fn files(document: &Document) -> Result<(), Error> {
@@ -160,6 +177,7 @@ fn files_are_not_directories(document: &Document) -> Result<(), Error> {
         }
     }
     places.extend(document.files.keys().map(|path| (path.clone(), vec!["files", path.as_str()])));
+    places.extend(document.stores.keys().map(|path| (path.clone(), vec!["stores", path.as_str()])));
     for path in places.keys() {
         if let Some(file) = path.files_in_the_way().find(|file| places.contains_key(file)) {
             return Err(Error::at(
@@ -195,12 +213,20 @@ fn reads_have_a_source(
     Ok(())
 }
 
-/// A program may write beside an input that it reads, which then stands there read-only.
-fn inputs_stay_frozen(flow: &Flow, name: &Name, program: &Program) -> Result<(), Error> {
+/// Outside a store, a program may write beside an input that it reads, which stands there read-only.
+fn inputs_stay_frozen(
+    document: &Document,
+    flow: &Flow,
+    name: &Name,
+    program: &Program,
+) -> Result<(), Error> {
     let reads = program.read_paths().map(|path| (path.clone(), ())).collect();
     for (key, written) in paths_of(program).filter(|(key, _)| !matches!(*key, "reads" | "stdin")) {
         for (shared, input) in overlapping(written, &flow.inputs) {
-            if shared == *written || shared.covering(&reads).is_none() {
+            if shared == *written
+                || shared.covering(&reads).is_none()
+                || document.store_of(written).is_some()
+            {
                 return Err(Error::at(
                     &["programs", name.as_str(), key, written.as_str()],
                     format!(
@@ -228,7 +254,7 @@ fn pipeline_has_a_start(document: &Document, flow: &Flow) -> Result<(), Error> {
     }
 }
 
-fn grantable(at: &[&str], path: &GuestPath) -> Result<(), Error> {
+pub(crate) fn grantable(at: &[&str], path: &GuestPath) -> Result<(), Error> {
     if path.parts().next().is_none_or(|top| RESERVED.contains(&top)) {
         let message =
             format!("`{path}` cannot be granted: /programs/ and /dev/ are the isolate's own");
@@ -276,7 +302,7 @@ fn known<'a>(
 }
 
 /// Every path that `program` names, with the key that it stands under.
-fn paths_of(program: &Program) -> impl Iterator<Item = (&'static str, &GuestPath)> {
+pub(crate) fn paths_of(program: &Program) -> impl Iterator<Item = (&'static str, &GuestPath)> {
     let lists: [(_, &BTreeSet<_>); 2] = [("reads", &program.reads), ("writes", &program.writes)];
     let streams =
         [("stdin", &program.stdin), ("stdout", &program.stdout), ("stderr", &program.stderr)];

@@ -69,6 +69,10 @@ impl Queue {
         }
     }
 
+    pub(crate) fn wait_until_idle(&self) {
+        self.finished.wait_while(&mut self.turn.lock(), |turn| turn.committer.is_none());
+    }
+
     pub(crate) fn reach(&self, goal: Goal, state: &Mutex<State>) -> Result<()> {
         let mut turn = self.turn.lock();
         let earlier_failures = turn.failures.0;

@@ -41,7 +41,7 @@ pub enum Error {
     #[error("its key holder cannot be reached: {}", Printable(.0))]
     Outage(String),
 
-    #[error("it has passed to another isolate")]
+    #[error("it has passed to another isolate, or its key holder has forgotten it")]
     Fenced,
 }
 

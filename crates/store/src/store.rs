@@ -1,14 +1,14 @@
 //! An open store.
 
 use std::{
-    collections::{HashMap, hash_map::Entry},
+    collections::{HashMap, HashSet, hash_map::Entry},
     sync::{Arc, Weak},
     thread,
     time::Duration,
 };
 
 use cloister_fs::{Clock, Node};
-use cloister_wire::Head;
+use cloister_wire::{Head, StoreKey};
 use parking_lot::Mutex;
 
 use crate::{
@@ -17,6 +17,7 @@ use crate::{
     files::{self, Files, Handle},
     log,
     recovery::{self, Recovered},
+    seal::Cipher,
     volume::{Demand, Volume},
 };
 
@@ -47,6 +48,8 @@ pub(crate) struct State {
     pub(crate) handles: HashMap<u64, Handles>,
     /// Inodes that have lost their last name and their last handle.
     pub(crate) doomed: Vec<u64>,
+    /// The files that were synced lately, and before that.
+    pub(crate) synced: [HashSet<u64>; 2],
     is_writer: bool,
 }
 
@@ -117,6 +120,13 @@ impl Store {
         log::is_formatted(disk)
     }
 
+    /// Whether `disk` holds a store that `key` opens.
+    pub fn opens_with(disk: &dyn Disk, key: &StoreKey) -> bool {
+        let mut cipher = Cipher::of_one_key(key);
+        (0..log::ROOTS.len())
+            .any(|slot| matches!(log::read_root(disk, &mut cipher, slot), Ok(Some(_))))
+    }
+
     /// The directory of the files that programs see, with `grants` in it. `device` should differ
     /// between the file systems that one program sees, and `clock` gives the files' times.
     pub fn files(self: &Arc<Self>, grants: Grants, device: u64, clock: Arc<Clock>) -> Node {
@@ -141,14 +151,13 @@ impl Store {
         self.reach(Goal::Confirmation)
     }
 
-    /// Commits everything and lets go of the disk. Any later call fails.
-    pub fn close(&self) -> Result<()> {
-        self.sync()?;
+    /// Commits what it can and lets go of the disk. Any later call fails.
+    pub fn close(&self) {
+        // What cannot be committed was never acknowledged.
+        let _ = self.sync();
         self.state.lock().failure = Some(Error::Fenced);
-        // Waits for any commit that had already begun.
-        let _ = self.reach(Goal::Confirmation);
+        self.commits.iter().for_each(Queue::wait_until_idle);
         self.disk.release();
-        Ok(())
     }
 
     /// The head of the last commit.
@@ -239,6 +248,7 @@ impl State {
             failure: None,
             handles: HashMap::new(),
             doomed: Vec::new(),
+            synced: Default::default(),
             is_writer,
         })
     }

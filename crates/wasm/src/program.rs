@@ -10,7 +10,7 @@ use std::{
 };
 
 use cloister_policy::{Bytes, Engine as Strategy, Period};
-use cloister_wire::{Ending, Outcome};
+use cloister_wire::{Ending, Outcome, SealedCode};
 use wasmtime::{
     Config, Engine, GcHeapOutOfMemory, InstancePre, Linker, Module, Store, Trap, UpdateDeadline,
     WasmBacktrace, WasmBacktraceDetails,
@@ -121,6 +121,11 @@ impl Compiler {
     /// the reach of guests and of other users.
     pub fn load_trusted(&self, path: &Path) -> Result<Program, CompileError> {
         self.link(&raw::load_compiled(&self.engine, path).map_err(engine_error)?)
+    }
+
+    /// Loads code that an isolate of this policy compiled, and kept in a store.
+    pub fn load_sealed(&self, code: &SealedCode<'_>) -> Result<Program, CompileError> {
+        self.link(&raw::load_sealed(&self.engine, code).map_err(engine_error)?)
     }
 
     fn link(&self, module: &Module) -> Result<Program, CompileError> {

@@ -1,9 +1,10 @@
-//! The two things that the engine does which Rust cannot check.
+//! The things that the engine does which Rust cannot check.
 
 #![allow(unsafe_code)]
 
 use std::path::Path;
 
+use cloister_wire::SealedCode;
 use wasmtime::{AsContext, Engine, Memory, Module};
 
 /// The address space behind a linear memory, all that 32 bits can reach.
@@ -15,6 +16,13 @@ pub(crate) fn load_compiled(engine: &Engine, path: &Path) -> wasmtime::Result<Mo
     // is the cache of `cloister run`, whose files only the user can write, are never written in
     // place and are hidden from guests. The isolate never calls this.
     unsafe { Module::deserialize_file(engine, path) }
+}
+
+/// The same for code that has been in a store.
+pub(crate) fn load_sealed(engine: &Engine, code: &SealedCode<'_>) -> wasmtime::Result<Module> {
+    // SAFETY: the type shows that an attested isolate of this policy signed these bytes, and an
+    // isolate signs only what `Module::serialize` has just given it.
+    unsafe { Module::deserialize(engine, code.bytes()) }
 }
 
 /// Asks for huge pages behind `memory`, which spares page faults and TLB misses.

@@ -3,11 +3,13 @@
 //!
 //! All of it is an address, or is signed by someone else, so none of it needs to be trusted.
 
-use std::{net::SocketAddr, path::PathBuf};
+use std::{collections::BTreeMap, fmt::Display, net::SocketAddr, path::PathBuf};
 
 use cloister_attest::{Collateral, Evidence, Timestamp};
-use cloister_policy::Platform;
+use cloister_policy::{GuestPath, Platform};
 use serde::{Deserialize, Serialize};
+
+use crate::Head;
 
 /// The longest line that an isolate reads: a policy in which every byte needs an escape.
 pub const MAX_LINE_LEN: u64 = 8 * cloister_policy::MAX_TEXT_LEN as u64;
@@ -28,6 +30,10 @@ pub struct Boot {
     pub listen: SocketAddr,
     /// The host and port of the policy's authority.
     pub authority: Option<String>,
+    /// The host and port of the running isolate that this one takes over from.
+    pub predecessor: Option<String>,
+    /// The file of each store.
+    pub stores: BTreeMap<GuestPath, PathBuf>,
 }
 
 /// From the host.
@@ -38,6 +44,14 @@ pub enum Order {
     Sample,
     /// Is to go with all evidence from now on. The answer is [`Notice::Equipped`].
     Collateral(Collateral),
+    /// Has it open its stores and turn to the authority, once it has collateral. The answer is
+    /// [`Notice::Opened`] or [`Notice::Unopened`].
+    Start {
+        /// What the principals have signed.
+        approvals: serde_json::Value,
+        /// Whether there is a running isolate to get keys from.
+        has_predecessor: bool,
+    },
     /// Asks for a [`Notice::CertificateRequest`].
     CertificateRequest,
     /// The chain, in PEM, that a public CA gave for that request.
@@ -61,10 +75,60 @@ pub enum Notice {
     Sample(Box<Evidence>),
     /// The collateral is in use.
     Equipped,
+    /// Its stores are open.
+    Opened(Opened),
+    /// They are not, and it will serve nobody.
+    Unopened(Unopened),
     /// A request, in PEM, for the policy's public names and the isolate's TLS key.
     CertificateRequest(String),
     /// The authority has certified it until then.
     Certified(Timestamp),
     /// Something went wrong that it serves on despite.
     Trouble(String),
+}
+
+/// What an isolate found in its stores.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Opened {
+    /// The head of each.
+    pub roots: BTreeMap<GuestPath, Head>,
+    /// How many programs were kept.
+    pub programs: usize,
+    /// How many of those had to be compiled again.
+    pub compiled: usize,
+}
+
+/// Why a store cannot be opened.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Unopened {
+    /// The cause.
+    pub reason: String,
+    /// Where the host should look.
+    pub remedy: Remedy,
+}
+
+/// What can get a store open.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[allow(missing_docs, reason = "each variant explains its fields")]
+pub enum Remedy {
+    /// The right directory, on a sound disk.
+    Disk,
+    /// Stopping whoever else has it open.
+    Stop,
+    /// An authority that answers, and that serves the policy.
+    Authority,
+    /// The principals' approvals of this policy.
+    Approvals,
+    /// The old isolate, running.
+    Predecessor,
+    /// The state that is `expected`, or else the principals' approval of the one that was `found`.
+    Root { store: GuestPath, found: Head, expected: Head },
+}
+
+impl Unopened {
+    /// Words `reason`.
+    pub fn new(reason: impl Display, remedy: Remedy) -> Self {
+        Self { reason: reason.to_string(), remedy }
+    }
 }

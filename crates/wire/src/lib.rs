@@ -7,6 +7,7 @@ pub mod archive;
 pub mod boot;
 
 mod authority;
+mod code;
 mod commitment;
 mod message;
 mod receipt;
@@ -15,6 +16,7 @@ mod route;
 mod store;
 
 pub use authority::{AUTHORITY_NAME, Grant};
+pub use code::{Code, CodeSeal, SealedCode};
 pub use commitment::{Entry, Opening, OutcomeOpening, Salts};
 pub use message::{
     Ending, FAILED_HEADER, InputState, InputStatus, Listed, Listing, Outcome, ProgramState,

@@ -163,7 +163,11 @@ impl InstanceSigner {
 
     /// Signs `statement`, and adds the evidence for this key.
     pub fn receipt(&self, statement: Statement, attestation: Attestation) -> Receipt {
-        let signature = self.0.sign(statement.signed_form().as_ref()).as_ref().to_vec();
-        Receipt { statement, signature, attestation }
+        Receipt { signature: self.sign(statement.signed_form()), statement, attestation }
+    }
+
+    /// `form` must be a labelled hash.
+    pub(crate) fn sign(&self, form: Digest) -> Vec<u8> {
+        self.0.sign(form.as_ref()).as_ref().to_vec()
     }
 }

@@ -28,6 +28,11 @@ pub enum Refusal {
     #[error("{program} has already run, and it runs once")]
     AlreadyRan { program: Name },
 
+    #[error(
+        "{program} ran before the isolate was restarted, and only what it wrote to a store is left"
+    )]
+    RanBefore { program: Name },
+
     #[error("{program} is running")]
     Running { program: Name },
 
@@ -104,6 +109,7 @@ impl Refusal {
             | Self::UnknownProgram { .. }
             | Self::AlreadyPut { .. }
             | Self::AlreadyRan { .. }
+            | Self::RanBefore { .. }
             | Self::WrongDigest { .. } => 403,
             Self::NotFound { .. } | Self::NotRun { .. } | Self::UnknownRequest => 404,
             Self::Running { .. } | Self::NotReady { .. } | Self::RoundEnded { .. } => 409,

@@ -8,6 +8,7 @@ mod cases;
 mod core;
 #[path = "../../tests/attestation/forge/mod.rs"]
 mod forge;
+mod store;
 mod table;
 #[path = "../../tests/cli/world.rs"]
 mod world;
@@ -19,7 +20,8 @@ use table::Row;
 /// A part of a benchmark: its name, and what measures it.
 type Part = (&'static str, fn() -> Vec<Row>);
 
-const BENCHMARKS: [(&str, &[Part]); 2] = [("core", core::PARTS), ("attest", attest::PARTS)];
+const BENCHMARKS: [(&str, &[Part]); 3] =
+    [("core", core::PARTS), ("attest", attest::PARTS), ("store", store::PARTS)];
 
 fn main() -> ExitCode {
     let wanted = std::env::args().skip(1).find(|arg| !arg.starts_with('-')).unwrap_or_default();

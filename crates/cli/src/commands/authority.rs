@@ -7,7 +7,12 @@ use cloister_policy::{Digest, Period};
 use serde_json::json;
 use tokio::{net::TcpListener, runtime::Runtime};
 
-use crate::{args::Common, failure::Failure, files, output};
+use crate::{
+    args::Common,
+    failure::Failure,
+    files::{self, Audience},
+    output,
+};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -22,7 +27,7 @@ pub(crate) struct Args {
 enum Command {
     /// Make a root key and a working key, and print the id that policies pin
     Init,
-    /// Certify the isolates whose evidence satisfies their policy
+    /// Certify the isolates whose evidence satisfies their policy, and give them their stores
     Serve(Serve),
     /// Replace the working key; a running authority takes it up
     Rotate {
@@ -32,6 +37,16 @@ enum Command {
         /// How long the new key lasts
         #[arg(long, value_name = "PERIOD", default_value = "30d")]
         lifetime: Period,
+    },
+    /// Write its keys to a file; once is enough, also for the stores that come later
+    Backup {
+        /// The file, which must be new and kept secret
+        file: PathBuf,
+    },
+    /// Make its directory anew from a backup
+    Restore {
+        /// What `backup` wrote
+        file: PathBuf,
     },
     /// Show its keys, and what it has certified
     Status,
@@ -74,6 +89,26 @@ pub(super) fn run(args: Args, common: &Common) -> Result<(), Failure> {
                 format_args!("the working key is now {id}"),
             )
         }
+        Command::Backup { file } => {
+            let backup = serde_json::to_string_pretty(&state.backup()?).map_err(Failure::other)?;
+            files::create(&file, &(backup + "\n"), Audience::OwnerAlone)?;
+            let text = format!(
+                "wrote {}; it opens every store, so keep it secret and elsewhere",
+                file.display()
+            );
+            output::report(common, &json!({"file": file}), text)
+        }
+        Command::Restore { file } => {
+            let invalid = |_| {
+                Failure::usage(format_args!("{} is not an authority's backup", file.display()))
+                    .help("give the file that `cloister authority backup` wrote")
+            };
+            let id = state.restore(files::json(&file, invalid)?)?;
+            output::note(
+                "it knows no store's root now, so each needs `cloister approve --root`, as `serve` will say",
+            );
+            output::report(common, &json!({"key": id}), id)
+        }
         Command::Status => {
             let status = state.status(now)?;
             let renewal = if status.root_key_present {
@@ -82,12 +117,13 @@ pub(super) fn run(args: Args, common: &Common) -> Result<(), Failure> {
                 "to be renewed by hand"
             };
             let mut text = format!(
-                "root         {}\nworking key  {}, until {}, {renewal}\naudit log    {} certified, {} refused\n",
+                "root         {}\nworking key  {}, until {}, {renewal}\naudit log    {} certified, {} refused, {} store keys released\n",
                 status.root,
                 status.working_key,
                 status.working_key_until,
                 status.certified,
-                status.refused
+                status.refused,
+                status.released
             );
             for (policy, until) in &status.current {
                 let _ = writeln!(text, "certified    {policy} until {until}");

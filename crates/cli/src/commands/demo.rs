@@ -121,7 +121,8 @@ impl Demo<'_> {
         for access in rigged.files.values_mut() {
             access.readers.insert(accomplice.clone());
         }
-        self.stage.isolate = serve::start_private(&Policy::new(rigged).map_err(Failure::other)?)?;
+        self.stage.isolate =
+            serve::start_private(&Policy::new(rigged).map_err(Failure::other)?, None)?;
         self.refused(
             "host",
             "serves a policy that lets the analyst read everything",
@@ -129,7 +130,7 @@ impl Demo<'_> {
             Code::Refused,
         )?;
 
-        self.stage.isolate = serve::start_private(&self.stage.policy)?;
+        self.stage.isolate = serve::start_private(&self.stage.policy, None)?;
         self.refused("host", "fakes a crash, to get a second run", resend(self), Code::Denied)
     }
 

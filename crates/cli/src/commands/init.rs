@@ -69,7 +69,7 @@ pub(super) fn run(args: &Args, common: &Common) -> Result<(), Failure> {
     let mut policy =
         asset!("cloister.toml").replace(EXAMPLE, if args.lang.is_some() { "" } else { "# " });
     for name in principals {
-        let key = Principal::Key(keygen::write(&directory.join(name))?);
+        let key = Principal::with_key(keygen::write(&directory.join(name))?);
         policy = edit::add_principal(&policy, &name.parse().map_err(Failure::other)?, &key, false)
             .map_err(Failure::other)?;
     }

@@ -1,5 +1,6 @@
 //! One module for each command, or family of commands.
 
+pub(crate) mod approve;
 pub(crate) mod authority;
 mod demo;
 mod doctor;
@@ -12,6 +13,7 @@ pub(crate) mod rehearse;
 pub(crate) mod run;
 pub(crate) mod serve;
 mod stage;
+pub(crate) mod store;
 pub(crate) mod verify;
 
 use std::process::ExitCode;
@@ -42,6 +44,8 @@ pub(crate) fn dispatch(command: Command, common: &Common) -> Result<ExitCode, Fa
         Command::Status => principal::status(common),
         Command::Receipt(args) => principal::receipt(&args, common),
         Command::Connect(args) => principal::proxy(&args, common),
+        Command::Approve(args) => approve::run(args, common),
+        Command::Store(command) => store::run(command, common),
         Command::Authority(args) => authority::run(args, common),
         Command::Verify(command) => verify::run(&command, common),
         Command::Completions { shell } => {

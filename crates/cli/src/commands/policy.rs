@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use cloister_channel::PeerKey;
 use cloister_policy::{
-    Digest, Name, Policy, Principal, diff::Difference, edit, explain::Explanation,
+    Credential, Digest, Name, Policy, Principal, diff::Difference, edit, explain::Explanation,
 };
 use serde_json::json;
 
@@ -43,6 +43,9 @@ pub(crate) enum Command {
         /// KEY is the certificate of a CA, and all that it certifies are this principal
         #[arg(long)]
         ca: bool,
+        /// A second key that can approve in its place, as an id or a .crt or .key file
+        #[arg(long, value_name = "KEY")]
+        recovery: Option<String>,
         /// Change the key of a principal that is already there
         #[arg(long)]
         replace: bool,
@@ -90,8 +93,11 @@ pub(super) fn run(command: Command, common: &Common) -> Result<(), Failure> {
             let difference = Difference::between(&load(old)?, &files::policy(&new)?);
             output::report(common, &difference, &difference)
         }
-        Command::AddPrincipal { name, credential, ca, replace } => {
-            let principal = principal(&credential.unwrap_or_else(|| format!("{name}.crt")), ca)?;
+        Command::AddPrincipal { name, credential, ca, recovery, replace } => {
+            let given = credential.unwrap_or_else(|| format!("{name}.crt"));
+            let credential = if ca { authority(&given)? } else { Credential::Key(key_id(&given)?) };
+            let principal =
+                Principal { credential, recovery: recovery.as_deref().map(key_id).transpose()? };
             change(&common.policy, |text| edit::add_principal(text, &name, &principal, replace))?;
             output::report(
                 common,
@@ -123,21 +129,17 @@ fn change(
     files::replace(path, &edited, Audience::Anyone)
 }
 
-fn principal(credential: &str, is_ca: bool) -> Result<Principal, Failure> {
-    let path = Path::new(credential);
-    if is_ca {
-        let pem = files::pem(path)?;
-        return pem
-            .trim_start_matches('\u{feff}')
-            .parse()
-            .map(Principal::Ca)
-            .map_err(Failure::usage);
+fn authority(path: &str) -> Result<Credential, Failure> {
+    let pem = files::pem(Path::new(path))?;
+    pem.trim_start_matches('\u{feff}').parse().map(Credential::Ca).map_err(Failure::usage)
+}
+
+fn key_id(given: &str) -> Result<Digest, Failure> {
+    if given.to_ascii_lowercase().starts_with("sha256:") {
+        return given.trim().parse().map_err(Failure::usage);
     }
-    if credential.to_ascii_lowercase().starts_with("sha256:") {
-        return credential.trim().parse().map(Principal::Key).map_err(Failure::usage);
-    }
-    match PeerKey::from_pem(&files::pem(path)?) {
-        Ok(certified) => Ok(Principal::Key(certified.id())),
-        Err(_) => Ok(Principal::Key(files::key(path, None)?.id())),
+    match PeerKey::from_pem(&files::pem(Path::new(given))?) {
+        Ok(certified) => Ok(certified.id()),
+        Err(_) => Ok(files::key(Path::new(given), None)?.id()),
     }
 }

@@ -192,7 +192,7 @@ fn observed(policy: &Policy) -> Result<(Document, Name), Failure> {
     let observer: Name = format!("rehearsal-{}", &policy.digest().to_string()[7..15])
         .parse()
         .map_err(Failure::other)?;
-    document.principals.insert(observer.clone(), Principal::Key(policy.digest()));
+    document.principals.insert(observer.clone(), Principal::with_key(policy.digest()));
     document.rounds = std::num::NonZeroU32::MIN;
 
     let mut watched = Vec::new();

@@ -6,7 +6,10 @@ use std::{
     sync::Arc,
 };
 
-use cloister_host::local::{self, Backing, Draft, Invocation, Mount, Trace};
+use cloister_host::{
+    local::{self, Backing, Draft, Invocation, Mount, Trace},
+    store::{self, Location},
+};
 use cloister_policy::{Bytes, Digest, Engine, Limits, Name, Printable};
 use cloister_wasm::Options;
 use cloister_wire::{Ending, Outcome};
@@ -29,6 +32,15 @@ pub(crate) struct Args {
     /// Give it a directory in memory, empty or a copy of HOST, that is dropped at the end (repeatable)
     #[arg(long, value_name = "[HOST::]GUEST")]
     tmp: Vec<String>,
+    /// Give it a sealed store, which is made in DIR if it is new (repeatable)
+    #[arg(long, value_name = "DIR[::GUEST]")]
+    store: Vec<String>,
+    /// The store's key file, which is made with it (one for each --store)
+    #[arg(long, value_name = "FILE", env = "CLOISTER_STORE_KEY")]
+    store_key: Vec<PathBuf>,
+    /// The memory for a store's index and unwritten data
+    #[arg(long, value_name = "SIZE", default_value = "64MiB")]
+    store_cache: Bytes,
     /// Set a variable, or pass one on from this environment (repeatable)
     #[arg(long, value_name = "NAME[=VALUE]")]
     env: Vec<String>,
@@ -68,7 +80,17 @@ pub(super) fn run(args: Args, common: &Common) -> Result<ExitCode, Failure> {
     }
 
     let trace = args.draft_policy.as_ref().map(|_| Arc::new(Trace::default()));
-    let outcome = local::run(&wasm, &invocation, trace.as_ref()).map_err(Failure::other)?;
+    let new_stores: Vec<_> =
+        locations(&args).filter(|(_, location)| !location.key.exists()).collect();
+    let outcome = local::run(&wasm, &invocation, trace.as_ref());
+    new_stores
+        .iter()
+        .filter(|(_, it)| it.key.exists())
+        .for_each(|(_, it)| super::store::announce(it));
+    let outcome = outcome.map_err(|error| match error {
+        local::Error::Store(error) => error.into(),
+        other => Failure::other(other),
+    })?;
     if let Some((draft, trace)) = args.draft_policy.as_ref().zip(trace) {
         // A policy is shared, so values from this environment stay out of it.
         invocation.env = args
@@ -105,6 +127,15 @@ fn invocation(args: &Args, program: &Path) -> Result<Invocation, Failure> {
         }
         None => Mount { guest: tmp.clone(), backing: Backing::Memory(None) },
     });
+    if !args.store.is_empty() && args.store.len() != args.store_key.len() {
+        return Err(Failure::usage("each --store needs one --store-key")
+            .help("name a new file for a new store"));
+    }
+    let options = store::Options { cache: args.store_cache.0, ..store::Options::default() };
+    let stores = locations(args).map(|(guest, location)| Mount {
+        guest: guest.into(),
+        backing: Backing::Store(location, options),
+    });
     let name = args
         .argv0
         .clone()
@@ -112,7 +143,7 @@ fn invocation(args: &Args, program: &Path) -> Result<Invocation, Failure> {
     let mut invocation = Invocation {
         args: [name].into_iter().chain(args.command[1..].iter().cloned()).collect(),
         env: named_variables(args),
-        mounts: dirs.chain(tmps).collect(),
+        mounts: dirs.chain(tmps).chain(stores).collect(),
         options: Options::default(),
         memory: Bytes(8 << 30),
         files: Limits::default().files,
@@ -179,6 +210,14 @@ fn invocation(args: &Args, program: &Path) -> Result<Invocation, Failure> {
         }
     }
     Ok(invocation)
+}
+
+/// Each store, with the name that the program knows it by.
+fn locations(args: &Args) -> impl Iterator<Item = (&str, Location)> {
+    args.store.iter().zip(&args.store_key).map(|(store, key)| {
+        let (directory, guest) = store.split_once("::").unwrap_or((store, store));
+        (guest, Location { directory: directory.into(), key: key.clone() })
+    })
 }
 
 fn named_variables(args: &Args) -> Vec<(String, String)> {

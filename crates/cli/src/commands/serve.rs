@@ -1,10 +1,12 @@
 //! `cloister serve`.
 
-use std::{path::PathBuf, process::Command};
+use std::{fs, path::PathBuf, process::Command};
 
+use cloister_channel::{Approval, Approvals, Consent};
 use cloister_host::{Fetcher, Hosting, Options, StartError, doctor};
 use cloister_platform::Device;
 use cloister_policy::{Period, Platform, Policy};
+use cloister_wire::boot::Opened;
 use serde_json::json;
 
 use crate::{args::Common, failure::Failure, files, output};
@@ -35,12 +37,18 @@ pub(crate) struct Args {
     /// Fetch no collateral
     #[arg(long, conflicts_with = "mirror")]
     offline: bool,
-    /// Where fetched collateral is kept [default: the user's cache directory]
+    /// Where stores and fetched collateral are kept [default, without stores: the user's cache directory]
     #[arg(long, value_name = "DIR")]
     state: Option<PathBuf>,
     /// Where the policy's authority listens
     #[arg(long, value_name = "ADDR")]
     authority: Option<String>,
+    /// What a principal's `cloister approve` wrote, or a directory of such files (repeatable)
+    #[arg(long, value_name = "FILE", num_args = 1..)]
+    approval: Vec<PathBuf>,
+    /// Where the old policy's isolate listens, to take the keys of platform-sealed stores from it
+    #[arg(long, value_name = "ADDR", requires = "approval")]
+    predecessor: Option<String>,
     /// Write a request for a certificate with the policy's public names
     #[arg(long, value_name = "FILE")]
     csr: Option<PathBuf>,
@@ -51,8 +59,11 @@ pub(crate) struct Args {
 
 pub(super) fn run(args: Args, common: &Common) -> Result<(), Failure> {
     let (policy, text) = files::policy_and_text(&common.policy)?;
-    let state =
-        args.state.or_else(|| Some(dirs::cache_dir()?.join("cloister"))).unwrap_or_default();
+    let state = args
+        .state
+        .clone()
+        .or_else(|| Some(dirs::cache_dir()?.join("cloister")))
+        .unwrap_or_default();
     let fetcher = Fetcher {
         cache: state.join("collateral"),
         mirror: args.mirror,
@@ -65,11 +76,20 @@ pub(super) fn run(args: Args, common: &Common) -> Result<(), Failure> {
         collateral: args.collateral,
         fetcher: (!args.offline).then_some(fetcher),
         authority: args.authority,
+        state: args.state,
+        approvals: approvals(&args.approval, &policy)?,
+        predecessor: args.predecessor,
         certificate_request: args.csr,
         public_certificate: args.public_cert,
     };
     let mut isolate = start(&policy, &text, options)?;
     output::note(format_args!("serving {} on {}", policy.digest(), isolate.platform));
+    for (store, root) in &isolate.opened.roots {
+        output::note(format_args!("opened {store} at {root}"));
+    }
+    if let Opened { programs: programs @ 1.., compiled, .. } = isolate.opened {
+        output::note(format_args!("programs kept: {programs}, compiled again: {compiled}"));
+    }
     if isolate.certified_until.is_some() {
         output::note(format_args!("certified as {}", policy.dns_name()));
     }
@@ -79,16 +99,52 @@ pub(super) fn run(args: Args, common: &Common) -> Result<(), Failure> {
     output::listening(
         common,
         isolate.address,
-        json!({"policy": policy.digest(), "platform": isolate.platform}),
+        json!({"policy": policy.digest(), "platform": isolate.platform, "roots": isolate.opened.roots}),
     )?;
     let status = isolate.supervise()?;
-    Err(Failure::other(format_args!("the isolate ended ({status}), and its files are gone"))
-        .help("if the machine ran out of memory, compare it with the policy's [limits]"))
+    Err(Failure::other(format_args!(
+        "the isolate ended ({status}), and its files are gone, unless they are in a store"
+    ))
+    .help("if the machine ran out of memory, compare it with the policy's [limits]"))
 }
 
 /// An isolate that only this machine can reach.
-pub(super) fn start_private(policy: &Policy) -> Result<Hosting, StartError> {
-    start(policy, &policy.to_toml(), Options { listen: "127.0.0.1:0".into(), ..Options::default() })
+pub(super) fn start_private(
+    policy: &Policy,
+    state: Option<PathBuf>,
+) -> Result<Hosting, StartError> {
+    let options = Options { listen: "127.0.0.1:0".into(), state, ..Options::default() };
+    start(policy, &policy.to_toml(), options)
+}
+
+fn approvals(given: &[PathBuf], policy: &Policy) -> Result<Approvals, Failure> {
+    let mut approvals = Vec::new();
+    for path in given {
+        let inside = fs::read_dir(path).map(|entries| entries.flatten().map(|entry| entry.path()));
+        let files = inside.map_or_else(
+            |_| vec![path.clone()],
+            |all| all.filter(|it| it.extension().is_some_and(|it| it == "approval")).collect(),
+        );
+        for file in files {
+            approvals.push(files::json::<Approval>(&file, |error| {
+                Failure::usage(format_args!("{} is not an approval: {error}", file.display()))
+                    .help("have what `cloister approve` wrote sent as an attachment, unchanged")
+            })?);
+        }
+    }
+    let concerns = |approval: &Approval| {
+        let (Consent::Successor { new: digest, .. } | Consent::Root { policy: digest, .. }) =
+            approval.consent();
+        *digest == policy.digest()
+    };
+    if !given.is_empty() && !approvals.iter().any(concerns) {
+        return Err(Failure::usage(format_args!(
+            "none of the approvals is for this policy, {}",
+            policy.digest()
+        ))
+        .help("serve the policy that was approved; any change to it needs new approvals"));
+    }
+    Ok(Approvals::new(approvals))
 }
 
 fn start(policy: &Policy, text: &str, options: Options) -> Result<Hosting, StartError> {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use cloister_channel::Identity;
 use cloister_client::{Client, Error, Ledger};
 use cloister_host::Hosting;
-use cloister_policy::{Document, Name, Policy, Principal, Trust};
+use cloister_policy::{Document, KeySource, Name, Policy, Principal, Trust};
 use tempfile::TempDir;
 
 use super::serve;
@@ -24,14 +24,25 @@ impl Stage {
     pub(super) fn set(mut document: Document) -> Result<Self, Failure> {
         let identities: BTreeMap<_, _> =
             document.principals.keys().map(|name| (name.clone(), Identity::ephemeral())).collect();
-        document.principals =
-            identities.iter().map(|(name, it)| (name.clone(), Principal::Key(it.id()))).collect();
+        document.principals = identities
+            .iter()
+            .map(|(name, it)| (name.clone(), Principal::with_key(it.id())))
+            .collect();
         document.trust = Trust::insecure_dev();
         document.authority = None;
+        for store in document.stores.values_mut() {
+            (store.key, store.insecure_rollback) = (KeySource::Platform, true);
+        }
         let policy = Policy::new(document).map_err(Failure::other)?;
         let directory = tempfile::tempdir()?;
         let ledger = Ledger::at(directory.path().join("ledger"));
-        Ok(Self { isolate: serve::start_private(&policy)?, policy, ledger, directory, identities })
+        Ok(Self {
+            isolate: serve::start_private(&policy, Some(directory.path().join("state")))?,
+            policy,
+            ledger,
+            directory,
+            identities,
+        })
     }
 
     /// A name that the policy does not have gets a key that it does not have either.

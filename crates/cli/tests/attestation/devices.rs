@@ -194,3 +194,17 @@ fn serve_never_falls_back() {
         world.run("serve --listen 127.0.0.1:0").fails(1, "snp: there is no /dev/sev-guest");
     }
 }
+
+#[test]
+fn a_store_is_sealed_to_the_key_that_gramine_gives() {
+    let machine = Arc::new(Machine::new(Platform::Sgx, ""));
+    let mut world =
+        World::with_policy(&relay_policy(&format!("{}{}", machine.table, crate::SEALED)));
+    install(&world, Platform::Sgx, machine.clone(), &[], 0);
+    world.write("device/keys/_sgx_mrenclave", [1; 16]);
+    let flags = format!("{} --state host", offline_flags(&world, &machine));
+    crate::restarts_with_its_program(&mut world, &flags);
+    world.stop();
+    world.write("device/keys/_sgx_mrenclave", [2; 16]);
+    world.run(&format!("serve --listen 127.0.0.1:0 {flags}")).fails(3, "under another key");
+}

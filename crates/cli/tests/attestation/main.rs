@@ -35,3 +35,16 @@ fn compute(world: &mut World) {
     world.stop();
     world.run("verify receipt receipt --output upload").ok();
 }
+
+const SEALED: &str =
+    "\n[stores.'/data/']\nkey = 'platform'\ninsecure_rollback = true\nprograms = true\n";
+
+/// Serves a policy with that store twice, and puts the program only the first time.
+fn restarts_with_its_program(world: &mut World, flags: &str) {
+    world.serve_with(flags);
+    world.by("analyst", &format!("put {} /programs/p", guest("probe.wasm").display())).ok();
+    world.serve_with(flags);
+    assert!(world.read("serve.log").contains("programs kept: 1, compiled again: 0"));
+    world.put("acme", "secret", "/in").ok();
+    world.by("globex", "exec p").ok();
+}

@@ -154,3 +154,20 @@ fn a_paravisors_report_is_read_from_where_azure_keeps_it() {
         .unwrap();
     assert_eq!(evidence.collateral.vtpm_report, Some(Hex(report)));
 }
+
+#[test]
+fn a_sealed_store_opens_only_under_the_same_tpm_and_pcrs() {
+    let mut world = World::empty();
+    let _tpm = provision(&world, "-G ecc -g sha256 -s ecdsa");
+    world.agree(&relay_policy(&(table_from_a_stock_quote(&world, "") + crate::SEALED)));
+    let serve = format!("{SERVE} --state host");
+    crate::restarts_with_its_program(&mut world, &serve);
+
+    assert_eq!(tool(&world, "tpm2_getcap handles-transient").stdout, "");
+    world.stop();
+    tool(&world, &format!("tpm2_pcrextend 16:sha256={}", "16".repeat(32)));
+    world.serve_with(&serve);
+    world.stop();
+    tool(&world, &format!("tpm2_pcrextend 9:sha256={}", "99".repeat(32)));
+    world.run(&format!("serve --listen 127.0.0.1:0 {serve}")).fails(3, "under another key");
+}

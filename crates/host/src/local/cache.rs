@@ -8,8 +8,6 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use cap_fs_ext::MetadataExt;
-use cap_std::fs::Metadata;
 use cloister_policy::Hasher;
 use cloister_wasm::{CompileError, Compiler, Program};
 use tempfile::NamedTempFile;
@@ -17,16 +15,6 @@ use tempfile::NamedTempFile;
 const MAX_SIZE: u64 = 2 << 30;
 
 pub(super) struct Cache(PathBuf);
-
-/// What a guest must not touch, or it could have a later run execute native code of its choosing.
-#[derive(Default)]
-pub(super) struct Guard {
-    cache: Option<FileId>,
-    /// Whoever can replace one of these can replace the cache.
-    ancestors: Vec<FileId>,
-}
-
-type FileId = (u64, u64);
 
 impl Cache {
     pub(super) fn open() -> Option<Self> {
@@ -38,10 +26,8 @@ impl Cache {
         is_private(&directory).then_some(Self(directory))
     }
 
-    pub(super) fn guard(&self) -> Guard {
-        let real = self.0.canonicalize().unwrap_or_else(|_| self.0.clone());
-        let ancestors = self.0.ancestors().chain(real.ancestors()).filter_map(id_of);
-        Guard { cache: id_of(&real), ancestors: ancestors.collect() }
+    pub(super) fn path(&self) -> &Path {
+        &self.0
     }
 
     pub(super) fn program(
@@ -85,22 +71,6 @@ impl Cache {
         }
         Ok(())
     }
-}
-
-impl Guard {
-    pub(super) fn hides(&self, metadata: &Metadata) -> bool {
-        self.cache == Some((metadata.dev(), metadata.ino()))
-    }
-
-    pub(super) fn pins(&self, metadata: &Metadata) -> bool {
-        self.ancestors.contains(&(metadata.dev(), metadata.ino()))
-    }
-}
-
-fn id_of(path: &Path) -> Option<FileId> {
-    let parent =
-        cap_std::fs::Dir::open_ambient_dir(path.parent()?, cap_std::ambient_authority()).ok()?;
-    parent.symlink_metadata(path.file_name()?).ok().map(|metadata| (metadata.dev(), metadata.ino()))
 }
 
 /// Whether no other user can write to `directory`.

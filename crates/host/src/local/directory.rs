@@ -21,7 +21,7 @@ use cloister_fs::{DirEntry, Error, Inode, Kind, Mode, New, Node, Result, Stat, T
 use parking_lot::Mutex;
 
 use super::{
-    cache::Guard,
+    guard::Guard,
     trace::{Event, Watcher},
 };
 
@@ -123,6 +123,7 @@ impl Inode for Directory {
         let metadata = self.dir.symlink_metadata(plain(name)?)?;
         let watcher = self.watcher_of(name);
         match metadata.is_dir() {
+            _ if self.guard.hides(&metadata) => Err(Error::Denied),
             true => Self::node(self.dir.open_dir_nofollow(name)?, self.guard.clone(), watcher),
             false => Ok(Arc::new(Entry {
                 parent: self.dir.clone(),

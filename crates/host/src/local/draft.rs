@@ -1,14 +1,17 @@
 //! Writes the policy that a trial run would have needed.
 
-use std::{collections::BTreeSet, num::NonZeroU32};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    num::NonZeroU32,
+};
 
 use cloister_policy::{
-    Access, Bytes, ClockAccess, Digest, Document, GuestPath, Limits, Name, Policy, Principal,
-    Program, RandomAccess, Runs, Trust,
+    Access, Bytes, ClockAccess, Digest, Document, GuestPath, KeySource, Limits, Name, Policy,
+    Principal, Program, RandomAccess, Runs, Store, Trust,
 };
 use cloister_wire::Outcome;
 
-use super::{Invocation, Trace, trace::Area};
+use super::{Backing, Invocation, Trace, trace::Area};
 
 /// More inputs than this in one directory are granted as the directory.
 const MAX_SINGLE_INPUTS: usize = 8;
@@ -71,6 +74,20 @@ impl Draft {
             }
         }
 
+        let mut stores = BTreeMap::new();
+        for mount in invocation.mounts.iter().filter(|it| matches!(it.backing, Backing::Store(..)))
+        {
+            let path = GuestPath::root()
+                .join(mount.guest.trim_start_matches("./").trim_matches('/'))?
+                .to_directory();
+            warnings.push(format!("{path} starts empty, under the platform's key; an [authority] would also stop rollback"));
+            writes.insert(path.clone());
+            stores.insert(
+                path,
+                Store { key: KeySource::Platform, insecure_rollback: true, ..Store::default() },
+            );
+        }
+
         let stream = |name: &str| format!("/stdio/{name}").parse::<GuestPath>();
         let program = Program {
             digest: Digest::of(wasm),
@@ -87,7 +104,7 @@ impl Draft {
             clock: ClockAccess::default(),
             random: RandomAccess::default(),
             engine: invocation.options.strategy,
-            runs: Runs::default(),
+            runs: if stores.is_empty() { Runs::Once } else { Runs::Many },
         };
         let put = inputs
             .iter()
@@ -101,10 +118,12 @@ impl Draft {
             version: 1,
             name: name.to_string(),
             rounds: NonZeroU32::MIN,
+            stores,
+            insecure_threshold: None,
             authority: None,
             insecure_public_names: [].into(),
             trust: Trust::insecure_dev(),
-            principals: [(program.provider.clone(), Principal::Key(key))].into(),
+            principals: [(program.provider.clone(), Principal::with_key(key))].into(),
             files: put.chain(got).collect(),
             limits: Limits {
                 memory: usual.memory.max(Bytes(outcome.memory.next_power_of_two())),

@@ -3,6 +3,7 @@
 mod cache;
 mod directory;
 mod draft;
+mod guard;
 mod scratch;
 mod trace;
 
@@ -15,12 +16,14 @@ use std::{
 
 use cloister_fs::{Clock, Dir, Quota, Tree};
 use cloister_policy::{Bytes, Printable, RandomAccess};
+use cloister_store::Grants;
 use cloister_wasm::{CompileError, Compiler, Guest, Options, Stream};
 use cloister_wire::Outcome;
 pub use draft::Draft;
 pub use trace::Trace;
 
-use self::{cache::Cache, trace::Event};
+use self::{cache::Cache, guard::Guard, trace::Event};
+use crate::store::{self, Location};
 
 /// What a local run is given.
 #[derive(Debug)]
@@ -57,6 +60,8 @@ pub enum Backing {
     Host(PathBuf),
     /// Memory, which starts empty or as a copy of a directory and is dropped at the end.
     Memory(Option<PathBuf>),
+    /// A store, which is made if it is new.
+    Store(Location, store::Options),
 }
 
 /// Why a program could not be started.
@@ -68,6 +73,9 @@ pub enum Error {
 
     #[error("{} cannot be given to the program: {source}", Printable(&path.to_string_lossy()))]
     Directory { path: PathBuf, source: cloister_fs::Error },
+
+    #[error(transparent)]
+    Store(#[from] store::Error),
 
     #[error("the program cannot be started: {0}")]
     Start(#[from] io::Error),
@@ -83,10 +91,23 @@ pub fn run(
     let clock = Arc::new(Clock::new(since_epoch, Duration::from_nanos(1)));
     // Opened even when it is not used, so that a guest cannot plant code in it for a later run.
     let cache = Cache::open();
-    let guarded = Arc::new(cache.as_ref().map(Cache::guard).unwrap_or_default());
-    let quota = Quota::new(invocation.files.0);
+    let compiler = Compiler::new(invocation.options)?;
+    let program = match cache.as_ref().filter(|_| invocation.cache) {
+        Some(cache) => cache.program(&compiler, wasm)?,
+        None => compiler.compile(wasm)?,
+    };
 
-    let mut directories = Vec::new();
+    let (mut guard, mut stores) = (Guard::default(), Vec::new());
+    cache.inspect(|cache| guard.hide(cache.path()));
+    for mount in &invocation.mounts {
+        if let Backing::Store(location, options) = &mount.backing {
+            stores.push((location, location.open(*options)?));
+            [&location.key, &location.file()].into_iter().for_each(|path| guard.hide(path));
+        }
+    }
+    let (guarded, quota) = (Arc::new(guard), Quota::new(invocation.files.0));
+
+    let (mut directories, mut unmounted) = (Vec::new(), stores.iter());
     for (grant, Mount { guest, backing }) in (1..).zip(&invocation.mounts) {
         let watcher = trace.map(|trace| trace.watch(guest));
         let (path, dir) = match backing {
@@ -101,6 +122,15 @@ pub fn run(
                 let tree = Tree::new(grant << 32, quota.clone(), clock.clone());
                 (source.as_ref(), scratch::create(&tree, source.as_deref(), &guarded))
             }
+            Backing::Store(location, _) => {
+                let files = unmounted
+                    .next()
+                    .map(|(_, it)| it.files(Grants::all(), grant << 32, clock.clone()));
+                (
+                    Some(&location.directory),
+                    files.ok_or(cloister_fs::Error::Store).and_then(Dir::new),
+                )
+            }
         };
         let failed = |source| Error::Directory {
             path: path.cloned().unwrap_or_else(|| guest.into()),
@@ -109,16 +139,11 @@ pub fn run(
         directories.push((guest.clone(), dir.map_err(failed)?));
     }
 
-    let compiler = Compiler::new(invocation.options)?;
-    let program = match cache.filter(|_| invocation.cache) {
-        Some(cache) => cache.program(&compiler, wasm)?,
-        None => compiler.compile(wasm)?,
-    };
     let stdin: Box<dyn io::Read + Send> = match trace {
         Some(trace) => Box::new(trace.watch_stdin(io::stdin())),
         None => Box::new(io::stdin()),
     };
-    Ok(program.run(Guest {
+    let outcome = program.run(Guest {
         args: invocation.args.clone(),
         env: invocation.env.clone(),
         streams: [
@@ -130,5 +155,9 @@ pub fn run(
         clock,
         random: RandomAccess::Allow,
         memory: invocation.memory,
-    })?)
+    });
+    for (location, store) in stores {
+        store.sync().map_err(|fault| location.fault(fault))?;
+    }
+    Ok(outcome?)
 }

@@ -4,7 +4,7 @@ use std::{path::Path, sync::Arc};
 
 use cloister_fs::{Dir, Kind, Mode, New, Node, Result, Tree, View};
 
-use super::{cache::Guard, directory};
+use super::{directory, guard::Guard};
 
 /// A writable directory in `tree`, which starts as a copy of `source`.
 pub(super) fn create(tree: &Arc<Tree>, source: Option<&Path>, guard: &Arc<Guard>) -> Result<Dir> {

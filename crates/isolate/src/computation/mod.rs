@@ -6,16 +6,20 @@ mod reading;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
 };
 
 use cloister_policy::{GuestPath, Name, Policy, Runs};
 use cloister_wasm::Program;
 use cloister_wire::{Action, Missing, Refusal};
-pub(crate) use reading::Found;
+pub(crate) use reading::{Found, Freshness};
 
 use crate::{
     bundle::Bundle,
+    kept::RunRecord,
     run::{Finished, Job, Source},
 };
 
@@ -25,6 +29,10 @@ pub(crate) struct Computation {
     current: Round,
     /// Kept so that one party cannot take a result from another by hurrying on.
     earlier: Vec<Round>,
+    /// The rounds that earlier instances used up.
+    skipped: u32,
+    /// How often each program has started, which tells a reader of a store that it may have changed.
+    starts: BTreeMap<Name, Arc<AtomicU64>>,
 }
 
 #[derive(Default)]
@@ -35,6 +43,8 @@ struct Round {
     outdated: BTreeSet<Name>,
     /// The latest run of each program, in the order in which they ended.
     finished: Vec<Arc<Finished>>,
+    /// The runs that earlier instances started, as the stores have them.
+    before: BTreeMap<Name, RunRecord>,
 }
 
 /// Where a principal has been allowed to put something.
@@ -50,11 +60,33 @@ pub(crate) struct InputPermit {
 
 impl Computation {
     pub(crate) fn new(policy: Arc<Policy>) -> Self {
-        Self { policy, programs: BTreeMap::new(), current: Round::default(), earlier: Vec::new() }
+        let starts = policy.programs.keys().map(|name| (name.clone(), Arc::default())).collect();
+        Self {
+            policy,
+            programs: BTreeMap::new(),
+            current: Round::default(),
+            earlier: Vec::new(),
+            skipped: 0,
+            starts,
+        }
+    }
+
+    /// Goes on after the `runs` of earlier instances, and returns the round. One in which they
+    /// started anything is over, unless it is the last.
+    pub(crate) fn resume(&mut self, mut runs: BTreeMap<Name, RunRecord>) -> u32 {
+        let latest = runs.values().map(|run| run.round).max().unwrap_or(0);
+        self.skipped = latest.min(self.policy.rounds.get() - 1);
+        runs.retain(|_, run| run.round == self.round());
+        self.current.before = runs;
+        self.round()
+    }
+
+    pub(crate) fn resume_input(&mut self, input: Bundle) {
+        self.current.inputs.insert(input.root.clone(), Arc::new(input));
     }
 
     pub(crate) fn round(&self) -> u32 {
-        self.earlier.len() as u32 + 1
+        self.skipped + self.earlier.len() as u32 + 1
     }
 
     pub(crate) fn permit_put(
@@ -76,11 +108,15 @@ impl Computation {
     }
 
     /// Checks again, since another upload may have finished first.
-    pub(crate) fn put(&mut self, permit: InputPermit, bundle: Bundle) -> Result<u32, Refusal> {
+    pub(crate) fn check_put(&self, permit: &InputPermit) -> Result<u32, Refusal> {
         if permit.round != self.round() {
             return Err(Refusal::RoundEnded { round: permit.round });
         }
-        self.check_vacant(&permit.input)?;
+        self.check_vacant(&permit.input).map(|()| permit.round)
+    }
+
+    pub(crate) fn put(&mut self, permit: InputPermit, bundle: Bundle) -> Result<u32, Refusal> {
+        self.check_put(&permit)?;
         self.current
             .outdate(&self.policy, self.policy.inputs()[&permit.input].consumers.iter().collect());
         self.current.inputs.insert(permit.input, Arc::new(bundle));
@@ -106,12 +142,14 @@ impl Computation {
         if !rules.started_by.contains(principal) {
             return Err(denied(principal, Action::Start, name.as_str()));
         }
-        if self.current.running.contains(name) {
-            return Err(Refusal::Running { program: program() });
-        }
-        let previous = self.current.run_of(name).map_or(0, |run| run.receipt.statement.run);
-        if previous > 0 && rules.runs == Runs::Once {
-            return Err(Refusal::AlreadyRan { program: program() });
+        self.check_idle(|other| other == name || self.policy.conflict(name, other))?;
+        let (here, before) = (self.current.run_of(name), self.current.before.get(name));
+        let previous =
+            here.map(|run| run.receipt.statement.run).or(before.map(|run| run.run)).unwrap_or(0);
+        match here {
+            _ if previous == 0 || rules.runs == Runs::Many => {}
+            Some(_) => return Err(Refusal::AlreadyRan { program: program() }),
+            None => return Err(Refusal::RanBefore { program: program() }),
         }
         let missing = self.missing_for(name);
         if !missing.is_empty() {
@@ -125,16 +163,17 @@ impl Computation {
                 bundle: self.current.inputs[path].clone(),
             })
             .collect();
-        let mut failed_upstream = None;
         for upstream in &self.current.finished {
-            let parts = self.policy.outputs_of(upstream.program()).zip(&upstream.outputs);
-            for (_, output) in parts.filter(|((_, part), _)| part.consumers.contains(name)) {
-                sources.push(output.clone());
-                if !upstream.outcome.outcome.ending.is_success() {
-                    failed_upstream = Some(upstream.program().clone());
-                }
-            }
+            let parts = self.policy.results_of(upstream.program()).zip(&upstream.outputs);
+            sources.extend(
+                parts
+                    .filter(|((_, part), _)| part.consumers.contains(name))
+                    .map(|(_, output)| output.clone()),
+            );
         }
+        let failed_upstream =
+            self.policy.upstream_of(name).find(|it| !self.current.has_succeeded(it)).cloned();
+        self.starts[name].fetch_add(1, Ordering::SeqCst);
         self.current.running.insert(program());
         self.current.outdated.remove(name);
         self.current.outdate(&self.policy, self.policy.downstream_of(name).collect());
@@ -147,6 +186,12 @@ impl Computation {
             sources,
             failed_upstream,
         })
+    }
+
+    /// Takes back a start that did not lead to a run.
+    pub(crate) fn abandon(&mut self, name: &Name) {
+        self.current.running.remove(name);
+        self.current.outdate(&self.policy, vec![name]);
     }
 
     /// Shows the run's outputs, and opens the next round if it was the last of this one.
@@ -169,8 +214,16 @@ impl Computation {
             && !self.policy.is_replaceable(&self.policy.inputs()[input])
         {
             true => Err(Refusal::AlreadyPut { path: input.clone() }),
-            false => Ok(()),
+            // In a store, a program sees the input itself, and not a copy from when it started.
+            false => self.check_idle(|program| {
+                self.policy.store_of(input).is_some() && self.policy.touches(program, input)
+            }),
         }
+    }
+
+    fn check_idle(&self, matters: impl Fn(&Name) -> bool) -> Result<(), Refusal> {
+        let running = self.current.running.iter().find(|program| matters(program));
+        running.map_or(Ok(()), |program| Err(Refusal::Running { program: program.clone() }))
     }
 
     fn missing_for(&self, name: &Name) -> Vec<Missing> {
@@ -181,8 +234,13 @@ impl Computation {
         let inputs = (self.policy.inputs_of(name))
             .filter(|(path, _)| !self.current.inputs.contains_key(*path))
             .map(|(path, input)| Missing::File { path: path.clone(), from: input.writer.clone() });
+        let is_kept = |upstream: &Name| {
+            let mut results = self.policy.results_of(upstream);
+            self.current.before.contains_key(upstream)
+                && !results.any(|(_, part)| part.consumers.contains(name))
+        };
         let runs = (self.policy.upstream_of(name))
-            .filter(|upstream| !self.current.is_up_to_date(upstream))
+            .filter(|upstream| !self.current.is_up_to_date(upstream) && !is_kept(upstream))
             .map(|upstream| Missing::Run(upstream.clone()));
         module.into_iter().chain(inputs).chain(runs).collect()
     }
@@ -193,6 +251,11 @@ impl Round {
         self.run_of(program).is_some()
             && !self.outdated.contains(program)
             && !self.running.contains(program)
+    }
+
+    fn has_succeeded(&self, program: &Name) -> bool {
+        let here = self.run_of(program).map(|run| run.outcome.outcome.ending.is_success());
+        here.or(self.before.get(program).map(|run| run.succeeded)).unwrap_or(false)
     }
 
     fn outdate<'a>(&mut self, policy: &'a Policy, mut programs: Vec<&'a Name>) {

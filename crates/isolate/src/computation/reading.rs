@@ -2,9 +2,15 @@
 //!
 //! Whether a request is denied follows from the policy alone, so a refusal never shows what exists.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{
+    collections::BTreeSet,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
+};
 
-use cloister_policy::{GuestPath, Name, Runs};
+use cloister_policy::{GuestPath, Name, Policy, Runs};
 use cloister_wire::{
     Action, InputState, InputStatus, ProgramState, ProgramStatus, Refusal, Status,
 };
@@ -12,6 +18,7 @@ use cloister_wire::{
 use super::{Computation, Round, denied};
 use crate::{
     bundle::{Bundle, Overlay},
+    kept::Stores,
     run::Finished,
 };
 
@@ -22,7 +29,14 @@ pub(crate) struct Found {
     pub(crate) failed: Option<Name>,
     path: GuestPath,
     bundles: Vec<Arc<Bundle>>,
+    /// The `[files]` entries there that lie in a store, and are read as they are.
+    live: Vec<GuestPath>,
+    pub(crate) freshness: Freshness,
 }
+
+/// The programs that can change what is being read, with how often each had started by then.
+#[derive(Default)]
+pub(crate) struct Freshness(Vec<(Arc<AtomicU64>, u64)>);
 
 impl Computation {
     pub(crate) fn status(&self, principal: &Name) -> Status {
@@ -40,6 +54,9 @@ impl Computation {
             let state = match run {
                 _ if self.current.running.contains(name) => ProgramState::Running,
                 Some(_) if rules.runs == Runs::Once => ProgramState::Ended,
+                None if rules.runs == Runs::Once && self.current.before.contains_key(name) => {
+                    ProgramState::Ended
+                }
                 _ if !self.has_program(name) => ProgramState::Missing,
                 _ if self.missing_for(name).is_empty() => ProgramState::Ready,
                 _ => ProgramState::Waiting,
@@ -64,7 +81,10 @@ impl Computation {
             return Err(Refusal::UnknownProgram { program: program.clone() });
         }
         let run = self.rounds(round).find_map(|(_, round)| round.run_of(program));
-        run.cloned().ok_or_else(|| Refusal::NotRun { program: program.clone() })
+        run.cloned().ok_or_else(|| match self.current.before.contains_key(program) {
+            true => Refusal::RanBefore { program: program.clone() },
+            false => Refusal::NotRun { program: program.clone() },
+        })
     }
 
     /// Looks in `round`, or else in the latest whose outputs there are complete, or else in the latest
@@ -100,7 +120,7 @@ impl Computation {
 
         let writes_here = |name: &&Name| {
             policy
-                .outputs_of(name)
+                .results_of(name)
                 .any(|(root, output)| near(root) && allowed(&output.readers, None))
         };
         let producers: Vec<_> = policy.programs.keys().filter(writes_here).collect();
@@ -115,7 +135,25 @@ impl Computation {
             failed: None,
             path: path.clone(),
             bundles: Vec::new(),
+            live: Vec::new(),
+            freshness: Freshness::default(),
         };
+        let entries =
+            policy.files.iter().filter(|(root, it)| near(root) && it.readers.contains(principal));
+        for (root, _) in entries.filter(|(root, _)| policy.store_of(root).is_some()) {
+            // What a run has half written is no more its output in a store than elsewhere.
+            let changes = |program: &Name| policy.changes(program, root);
+            match self.check_idle(changes) {
+                Err(_) if action == Action::List && *path == GuestPath::root() => continue,
+                idle => idle?,
+            }
+            let writers = self.starts.iter().filter(|(program, _)| changes(program));
+            found
+                .freshness
+                .0
+                .extend(writers.map(|(_, starts)| (starts.clone(), starts.load(Ordering::SeqCst))));
+            found.live.push(root.clone());
+        }
         for (number, round) in self.rounds(round) {
             let inputs = round.inputs.iter().filter(|(root, _)| input_allowed(root));
             found.bundles.extend(inputs.map(|(_, bundle)| bundle.clone()));
@@ -154,14 +192,31 @@ impl Computation {
 
 impl Found {
     /// The file at the path, or else the directory there and all that it holds.
-    pub(crate) fn files(&self) -> Overlay {
+    pub(crate) fn files(&self, policy: &Policy, stores: &Stores) -> Result<Overlay, Refusal> {
         let mut overlay = Overlay::default();
+        for kept in stores.all() {
+            let mut entries = self.live.iter().filter(|entry| kept.path.covers(entry)).peekable();
+            entries.peek().map(|_| kept.confirm()).transpose()?;
+            entries
+                .try_for_each(|entry| kept.gather(policy, entry, &self.path, &mut overlay))
+                .map_err(|error| kept.refusal(error))?;
+        }
+        if !self.freshness.holds() {
+            return Err(crate::instance::unavailable("a program has started to change it"));
+        }
         for bundle in &self.bundles {
             overlay.add(bundle, &self.path.to_directory());
             if !self.path.is_directory() {
                 overlay.add(bundle, &self.path);
             }
         }
-        overlay
+        Ok(overlay)
+    }
+}
+
+impl Freshness {
+    /// Whether all that has been read so far is from one state of the store.
+    pub(crate) fn holds(&self) -> bool {
+        self.0.iter().all(|(starts, then)| starts.load(Ordering::SeqCst) == *then)
     }
 }

@@ -45,7 +45,7 @@ fn edits_keep_comments_and_line_ends() {
     let pinned = edit::pin(&text, &"average".parse().unwrap(), Digest([0x11; 32])).unwrap();
     assert_eq!(pinned, text.replace(&format!("{:064x}", 0xfeed), &"11".repeat(32)));
 
-    let key = Principal::Key(Digest([0x22; 32]));
+    let key = Principal::with_key(Digest([0x22; 32]));
     let added = edit::add_principal(&text, &"new".parse().unwrap(), &key, false).unwrap();
     assert_eq!(
         added.replace(&format!("new = {{ key = \"sha256:{}\" }}\r\n", "22".repeat(32)), ""),

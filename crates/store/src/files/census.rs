@@ -1,5 +1,7 @@
 //! Reads everything in a store.
 
+use std::collections::HashSet;
+
 use cloister_fs::Kind;
 
 use super::{Files, PRIVATE_ROOT, PUBLIC_ROOT};
@@ -25,7 +27,11 @@ impl Files<'_> {
         let mut census = Census::default();
         let mut pending =
             vec![(PRIVATE_ROOT, String::from("records:/")), (PUBLIC_ROOT, String::from("/"))];
+        let mut seen = HashSet::new();
         while let Some((directory, path)) = pending.pop() {
+            if !seen.insert(directory) {
+                return Err(Error::Damaged);
+            }
             match self.count_directory(directory, &path, &mut census, &mut pending) {
                 Err(Error::Damaged) => census.damaged.push(path),
                 other => other?,

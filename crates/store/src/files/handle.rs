@@ -114,6 +114,19 @@ impl Handle {
             .store
             .change(demand, |files| call(files, self.mount.clock.now().unwrap_or(0)))?)
     }
+
+    /// `call` returns the inode whose name it removed or moved. For a file that has been synced,
+    /// that is how programs commit: SQLite removes its journal, and an editor renames its copy. Few
+    /// then sync the directory, since on a kernel's file system no kill can undo the step.
+    fn change_name(
+        &self,
+        call: impl FnOnce(&mut Files<'_>, u64) -> crate::Result<u64>,
+    ) -> Result<()> {
+        let commits = self.change(Demand::Remove, |files, now| {
+            call(files, now).map(|inode| files.was_synced(inode))
+        })?;
+        if commits { Ok(self.mount.store.sync()?) } else { Ok(()) }
+    }
 }
 
 impl Inode for Handle {
@@ -153,6 +166,12 @@ impl Inode for Handle {
     }
 
     fn sync(&self) -> Result<()> {
+        if self.kind == Kind::File {
+            self.read(|files| {
+                files.note_sync(self.inode);
+                Ok(())
+            })?;
+        }
         Ok(self.mount.store.sync()?)
     }
 
@@ -237,7 +256,7 @@ impl Inode for Handle {
 
     fn remove(&self, name: &str) -> Result<()> {
         let place = (self.directory()?, name);
-        self.change(Demand::Remove, |files, now| files.remove(place, now))
+        self.change_name(|files, now| files.remove(place, now))
     }
 
     fn rename(&self, name: &str, to: Node, new_name: &str) -> Result<()> {
@@ -245,7 +264,7 @@ impl Inode for Handle {
         if to.kind() != Kind::Directory {
             return Err(Error::NotDirectory);
         }
-        self.change(Demand::Add(0), |files, now| files.rename(from, (target, new_name), now))
+        self.change_name(|files, now| files.rename(from, (target, new_name), now))
     }
 }
 

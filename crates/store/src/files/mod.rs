@@ -25,6 +25,8 @@ use crate::{
 const LEDGER: u64 = 0;
 pub(crate) const PUBLIC_ROOT: u64 = 1;
 pub(crate) const PRIVATE_ROOT: u64 = 2;
+/// A synced file is remembered until at least this many others have been synced.
+const REMEMBERED_SYNCS: usize = 4096;
 
 /// The calls on inodes, while the store is locked. Each refuses before it changes anything.
 pub(crate) struct Files<'a>(pub(crate) &'a mut State);
@@ -47,6 +49,17 @@ impl Files<'_> {
     /// Counts a new handle of `inode`.
     fn hold(&mut self, inode: u64) {
         self.0.handles.entry(inode).or_default().count += 1;
+    }
+
+    fn note_sync(&mut self, inode: u64) {
+        let [latest, earlier] = &mut self.0.synced;
+        if latest.insert(inode) && latest.len() >= REMEMBERED_SYNCS {
+            *earlier = std::mem::take(latest);
+        }
+    }
+
+    fn was_synced(&self, inode: u64) -> bool {
+        self.0.synced.iter().any(|inodes| inodes.contains(&inode))
     }
 
     fn attributes(&mut self, inode: u64) -> Result<Attributes> {

@@ -67,16 +67,18 @@ impl Files<'_> {
         }
     }
 
-    pub(super) fn remove(&mut self, place: Place<'_>, now: u64) -> Result<()> {
+    /// Returns the inode that had the name.
+    pub(super) fn remove(&mut self, place: Place<'_>, now: u64) -> Result<u64> {
         let link = self.find(place)?.ok_or(Refusal::NotFound)?;
         if self.has_children(link)? {
             return Err(Refusal::NotEmpty.into());
         }
         self.detach(place, link, now)?;
-        self.unlink(link.inode, now)
+        self.unlink(link.inode, now).map(|()| link.inode)
     }
 
-    pub(super) fn rename(&mut self, from: Place<'_>, to: Place<'_>, now: u64) -> Result<()> {
+    /// Returns the inode that has moved.
+    pub(super) fn rename(&mut self, from: Place<'_>, to: Place<'_>, now: u64) -> Result<u64> {
         let (moved, replaced) = (self.find(from)?.ok_or(Refusal::NotFound)?, self.find(to)?);
         self.admit(to)?;
         if self.holds(moved, to.0)? {
@@ -84,7 +86,7 @@ impl Files<'_> {
         }
         if let Some(replaced) = replaced {
             match (moved.kind == Kind::Directory, replaced.kind == Kind::Directory) {
-                _ if moved.inode == replaced.inode => return Ok(()),
+                _ if moved.inode == replaced.inode => return Ok(moved.inode),
                 _ if self.holds(replaced, from.0)? => Err(Refusal::NotEmpty),
                 (false, true) => Err(Refusal::IsDirectory),
                 (true, false) => Err(Refusal::NotDirectory),
@@ -95,7 +97,7 @@ impl Files<'_> {
         }
         self.detach(from, moved, now)?;
         let attributes = Attributes { parent: to.0, ..self.attributes(moved.inode)? };
-        self.attach(to, moved.inode, attributes, now)
+        self.attach(to, moved.inode, attributes, now).map(|()| moved.inode)
     }
 
     fn admit(&mut self, (directory, name): Place<'_>) -> Result<Attributes> {

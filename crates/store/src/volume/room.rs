@@ -15,7 +15,7 @@ const SMALLEST_STEP: u64 = 256;
 pub(crate) enum Demand {
     /// Adds entries, and this many bytes of content.
     Add(usize),
-    /// Mostly frees space.
+    /// Frees space, or takes about as much as it frees.
     Remove,
 }
 

@@ -70,3 +70,22 @@ fn a_failed_flush_is_never_followed_by_a_sync_that_succeeds() {
     assert!(store.sync().is_err() && create(&root(&store), "other").is_err());
     rig.open(TINY).unwrap();
 }
+
+#[test]
+fn removing_or_renaming_a_synced_file_is_synced_too() {
+    let rig = Rig::new();
+    let dir = root(&rig.open(TINY).unwrap());
+    let kept = || root(&rig.inspect().unwrap()).names().unwrap();
+    for name in ["journal", "draft"] {
+        create(&dir, name).unwrap().node().sync().unwrap();
+    }
+    dir.remove_file("journal").unwrap();
+    assert_eq!(kept(), ["draft"]);
+    dir.rename("draft", &dir, "final").unwrap();
+    assert_eq!(kept(), ["final"]);
+
+    let advances = rig.0.lock().advances;
+    write(&dir, "scratch", b"x");
+    dir.remove_file("scratch").unwrap();
+    assert_eq!(rig.0.lock().advances, advances);
+}

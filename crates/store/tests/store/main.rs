@@ -2,6 +2,8 @@
 
 mod commits;
 mod crashes;
+mod forge;
+mod format;
 mod model;
 mod rig;
 mod space;

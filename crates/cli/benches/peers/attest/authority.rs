@@ -72,7 +72,7 @@ impl Applicant {
         let unverified = Connector::new(&Identity::ephemeral()).connect(stream).await.unwrap();
         let mut json = Vec::new();
         unverified
-            .apply(&self.prover, &self.policy)
+            .apply(&self.prover, &self.policy, cloister_channel::Errand::Certificate)
             .await
             .unwrap()
             .read_to_end(&mut json)

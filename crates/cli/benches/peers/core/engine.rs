@@ -83,7 +83,7 @@ pub(super) fn compute() -> Vec<Row> {
     rows.collect()
 }
 
-fn wasmtime(world: &World) -> Command {
+pub(crate) fn wasmtime(world: &World) -> Command {
     let mut command = world.tool(repository().join("target/tools/bin/wasmtime"));
     command.arg("run");
     command

@@ -8,6 +8,8 @@ mod transfer;
 
 use std::path::Path;
 
+pub(crate) use engine::wasmtime;
+
 use crate::{Part, world::World};
 
 pub(crate) const PARTS: &[Part] = &[
@@ -26,7 +28,7 @@ fn world_in_memory() -> World {
 
 /// Touches and frees `size` bytes. In a virtual machine, pages that have lain idle cost several times
 /// as much to touch, which would count against whoever is measured first.
-fn warm_memory(size: usize) {
+pub(crate) fn warm_memory(size: usize) {
     let mut memory = memmap2::MmapMut::map_anon(size).unwrap();
     memory.advise(memmap2::Advice::HugePage).unwrap();
     memory.fill(1);

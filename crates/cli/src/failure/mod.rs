@@ -1,5 +1,7 @@
 //! An error as a user meets it: the cause, the next step and an exit code.
 
+mod stores;
+
 use std::{fmt::Display, io, path::Path, process::ExitCode};
 
 use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
@@ -155,6 +157,9 @@ impl From<&Refusal> for Failure {
             Refusal::AlreadyRan { .. } => {
                 "its results are there for `cloister get` and `cloister receipt`"
             }
+            Refusal::RanBefore { .. } => {
+                "see `cloister ls`; another run needs a new policy that all have approved"
+            }
             Refusal::NotReady { .. } => "try again when `cloister status` shows it as ready",
             Refusal::NotFound { .. } => {
                 "outputs appear when a run ends; see `cloister status` and `cloister ls`"
@@ -197,6 +202,8 @@ impl From<ReceiptError> for Failure {
 impl From<StartError> for Failure {
     fn from(error: StartError) -> Self {
         let (code, help) = match error {
+            StartError::Store(unopened) => return (*unopened).into(),
+            StartError::NoState => (Code::Usage, "give --state a directory that is kept"),
             StartError::Address { .. } => {
                 (Code::Usage, "write a host and a port, such as 127.0.0.1:7400")
             }
@@ -222,6 +229,15 @@ impl From<StartError> for Failure {
 
 impl From<cloister_authority::Error> for Failure {
     fn from(error: cloister_authority::Error) -> Self {
-        Self::other(error).help("check --state; `cloister authority init` makes it, and `cloister authority rotate` a new working key")
+        let help = match error {
+            cloister_authority::Error::Running(_) => {
+                "stop it first; two would each let an isolate have the same store"
+            }
+            cloister_authority::Error::NotEmpty(_) => "give --state a new directory",
+            _ => {
+                "check --state; `cloister authority init` makes it, and `cloister authority rotate` a new working key"
+            }
+        };
+        Self::other(error).help(help)
     }
 }

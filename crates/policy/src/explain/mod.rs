@@ -1,5 +1,8 @@
 //! Who can learn what, found by following each input through the programs that read it.
 
+mod store;
+mod warnings;
+
 use std::{
     collections::{BTreeMap, BTreeSet},
     fmt,
@@ -7,6 +10,7 @@ use std::{
 
 use serde::Serialize;
 
+use self::{store::StoreFlow, warnings::warnings};
 use crate::{
     ClockAccess, Digest, Engine, GuestPath, Input, Limits, Name, Platform, Policy, Printable,
     RandomAccess, Runs, flow::overlapping,
@@ -20,6 +24,7 @@ pub struct Explanation {
     platforms: Vec<Platform>,
     rounds: u32,
     inputs: Vec<InputFlow>,
+    stores: Vec<StoreFlow>,
     programs: Vec<ProgramSummary>,
     warnings: Vec<String>,
     #[serde(skip)]
@@ -54,6 +59,8 @@ struct ProgramSummary {
     outputs: Vec<GuestPath>,
     /// Where it writes and nobody reads.
     scratch: Vec<GuestPath>,
+    /// Where it writes in a store.
+    keeps: Vec<GuestPath>,
     sees_outcome: BTreeSet<Name>,
     restrictions: Vec<String>,
 }
@@ -76,37 +83,34 @@ impl Explanation {
                 .into_iter()
                 .map(|name| ProgramSummary::of(policy, name))
                 .collect(),
+            stores: policy
+                .stores
+                .iter()
+                .map(|(path, store)| StoreFlow::of(policy, path, store))
+                .collect(),
             warnings: warnings(policy, &inputs),
             inputs,
             limits: policy.limits.clone(),
         }
     }
 
-    /// Each input, with each other principal who can learn from it.
+    /// Each input and store, with each other principal who can learn from it.
     pub(crate) fn exposures(&self) -> BTreeSet<(&GuestPath, &Name)> {
         let others = self.inputs.iter().flat_map(|input| {
             let learners = input.learners.iter().filter(|learner| **learner != input.writer);
             learners.map(|learner| (&input.path, learner))
         });
-        others.collect()
+        let kept = self
+            .stores
+            .iter()
+            .flat_map(|store| store.learners.iter().map(|learner| (&store.path, learner)));
+        others.chain(kept).collect()
     }
 }
 
 impl InputFlow {
     fn of(policy: &Policy, path: &GuestPath, input: &Input) -> Self {
-        let mut programs = BTreeSet::new();
-        let mut reaches = BTreeMap::new();
-        let mut pending: Vec<_> = input.consumers.iter().collect();
-        while let Some(program) = pending.pop() {
-            if programs.insert(program.clone()) {
-                for (part, output) in policy.outputs_of(program) {
-                    pending.extend(&output.consumers);
-                    if !output.readers.is_empty() {
-                        reaches.insert(part.clone(), output.readers.clone());
-                    }
-                }
-            }
-        }
+        let (programs, reaches) = follow(policy, &input.consumers);
         let trusted_providers = programs
             .iter()
             .map(|name| &policy.programs[name])
@@ -151,7 +155,14 @@ impl ProgramSummary {
             outputs: outputs.keys().cloned().collect(),
             scratch: program
                 .write_paths()
-                .filter(|path| overlapping(path, outputs).next().is_none())
+                .filter(|path| {
+                    overlapping(path, outputs).next().is_none() && policy.store_of(path).is_none()
+                })
+                .cloned()
+                .collect(),
+            keeps: program
+                .write_paths()
+                .filter(|path| policy.store_of(path).is_some())
                 .cloned()
                 .collect(),
             sees_outcome: principals
@@ -163,99 +174,25 @@ impl ProgramSummary {
     }
 }
 
-fn warnings(policy: &Policy, flows: &[InputFlow]) -> Vec<String> {
-    let mut warnings = Vec::new();
-    if policy.trust.names(Platform::InsecureDev) {
-        warnings
-            .push("The platform is insecure_dev: the host can read and change everything.".into());
-    }
-    if policy.trust.names(Platform::Tpm) {
-        warnings.push("A TPM vouches only for what booted. Whoever controls that machine's hypervisor or hardware can read the isolate, unless it is a confidential VM.".into());
-    }
-    let paravisor = policy.trust.tpm.as_ref().and_then(|tpm| tpm.snp.as_ref());
-    if policy.trust.snp.iter().chain(paravisor).any(|snp| snp.min_tcb == crate::SnpTcb::default()) {
-        warnings.push("SEV-SNP has no `min_tcb`, so firmware of any age is accepted, whatever flaws it is known to have.".into());
-    }
-    for key in policy.trust.weakening_keys() {
-        warnings.push(format!("trust.{key} accepts evidence that is refused by default."));
-    }
-    if let Some(authority) = &policy.authority {
-        warnings.push(format!(
-            "The authority {} is trusted: it can pose as the isolate to stock clients, which rely on its certificate for {}.",
-            authority.key, policy.dns_name()
-        ));
-    }
-    for name in &policy.insecure_public_names {
-        warnings.push(format!("A stock client that relies on a public certificate for {name} has checked no policy, and may be talking to the host."));
-    }
-    if policy.admits_stock_clients() {
-        warnings.push("A stock client does not remember which instance took its input, so a host that fakes a crash can get it to put again.".into());
-    }
-    let providers: BTreeSet<_> = flows.iter().flat_map(|flow| &flow.trusted_providers).collect();
-    for provider in providers {
-        warnings.push(format!(
-            "{provider} provides a program that some who feed it cannot read. They trust {provider} \
-             not to copy their inputs into its outputs, or to signal them to the host through how \
-             long it runs."
-        ));
-    }
-    for (name, program) in &policy.programs {
-        if program.runs == Runs::Many {
-            warnings.push(match choosers(policy, name) {
-                none if none.is_empty() => format!(
-                    "{name} runs any number of times on the same inputs. Comparing results can undo any noise that it adds."
-                ),
-                writers => format!(
-                    "{name} runs any number of times, and {} can replace an input between runs. Comparing \
-                     the results of chosen inputs can reveal the other inputs, and the program, in full.",
-                    Name::list(writers)
-                ),
-            });
-        }
-        for stream in program.stdout.iter().chain(&program.stderr) {
-            if !policy.outputs_of(name).any(|(output, _)| output.covers(stream)) {
-                warnings.push(format!(
-                    "Nobody may read {stream}, so what {name} prints there is lost."
-                ));
-            }
-        }
-        if policy.outputs_of(name).next().is_none() {
-            warnings.push(format!("Nobody may read anything that {name} writes."));
-        }
-        for other in policy.programs.keys().filter(|other| *other > name) {
-            let theirs = &policy.flow.outputs[other];
-            let shared = policy
-                .outputs_of(name)
-                .find_map(|(ours, _)| Some(overlapping(ours, theirs).next()?.0));
-            if let Some(shared) = shared {
-                warnings.push(format!(
-                    "{name} and {other} both write {shared}. Where they use the same file name, the \
-                     later run replaces the file."
-                ));
-            }
-        }
-    }
-    if policy.rounds.get() > 1 {
-        warnings.push(format!(
-            "There are {} rounds. A party that varies its input can compare the results.",
-            policy.rounds
-        ));
-    }
-    warnings
-}
-
-/// Who can change what `program` reads between its runs, directly or through earlier programs.
-fn choosers<'a>(policy: &'a Policy, program: &'a Name) -> BTreeSet<&'a Name> {
-    let (mut seen, mut pending, mut writers) = (BTreeSet::new(), vec![program], BTreeSet::new());
+/// The programs that data reaches from `first` on, and their outputs that some principal may get.
+fn follow<'a>(
+    policy: &'a Policy,
+    first: impl IntoIterator<Item = &'a Name>,
+) -> (BTreeSet<Name>, BTreeMap<GuestPath, BTreeSet<Name>>) {
+    let mut programs = BTreeSet::new();
+    let mut reaches = BTreeMap::new();
+    let mut pending: Vec<_> = first.into_iter().collect();
     while let Some(program) = pending.pop() {
-        if policy.programs[program].runs == Runs::Many && seen.insert(program) {
-            let replaceable =
-                policy.inputs_of(program).filter(|(_, input)| policy.is_replaceable(input));
-            writers.extend(replaceable.map(|(_, input)| &input.writer));
-            pending.extend(policy.upstream_of(program));
+        if programs.insert(program.clone()) {
+            for (part, output) in policy.outputs_of(program) {
+                pending.extend(&output.consumers);
+                if !output.readers.is_empty() {
+                    reaches.insert(part.clone(), output.readers.clone());
+                }
+            }
         }
     }
-    writers
+    (programs, reaches)
 }
 
 impl fmt::Display for Explanation {
@@ -265,6 +202,9 @@ impl fmt::Display for Explanation {
         writeln!(f, "It runs on: {}", platforms.join(", "))?;
         for input in &self.inputs {
             write!(f, "\n{input}")?;
+        }
+        for store in &self.stores {
+            write!(f, "\n{store}")?;
         }
         for program in &self.programs {
             write!(f, "\n{program}")?;
@@ -318,6 +258,7 @@ impl fmt::Display for ProgramSummary {
         }
         for (label, paths) in [
             ("It reads", &self.reads),
+            ("It reads and changes what is kept at", &self.keeps),
             ("Its outputs are", &self.outputs),
             ("Nobody may read, and so it loses, what it writes at", &self.scratch),
         ] {

@@ -1,0 +1,109 @@
+//! A store's files, as programs and principals reach them.
+
+use std::sync::Arc;
+
+use cloister_fs::{Clock, Dir, Error, Kind, New, Node, Result, View};
+use cloister_policy::{GuestPath, Policy, Program};
+use cloister_store::Grants;
+
+use super::{Kept, records::absent_as_none};
+use crate::{bundle::Overlay, publish, run::device_of};
+
+impl Kept {
+    /// Puts into `view` what `program` may use of the store. What it may write is made if need be.
+    pub(crate) fn mount(
+        &self,
+        view: &mut View,
+        program: &Program,
+        clock: &Arc<Clock>,
+    ) -> Result<()> {
+        let paths = program
+            .read_paths()
+            .map(|path| (path, false))
+            .chain(program.write_paths().map(|path| (path, true)));
+        let mut paths: Vec<_> = paths.filter(|(path, _)| self.path.covers(path)).collect();
+        let (mut grants, everything) =
+            (Grants::default(), self.store.files(Grants::all(), 0, clock.clone()));
+        for (path, writable) in &paths {
+            grants.add(self.relative(path), *writable);
+            if *writable {
+                descend(&everything, self.relative(path), true)?;
+            }
+        }
+
+        let root = self.store.files(grants, device_of(self.path.as_str()), clock.clone());
+        paths.sort();
+        paths.dedup_by(|(later, _), (earlier, _)| earlier.covers(later));
+        for (path, _) in paths {
+            match absent_as_none(descend(&root, self.relative(path), false))? {
+                Some(node) => view.mount(path.as_str(), node)?,
+                None if path.is_directory() => view.add_read_only_directory(path.as_str())?,
+                None => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// Adds what is at `wanted` of the `[files]` entry `entry`, apart from inputs.
+    pub(crate) fn gather(
+        &self,
+        policy: &Policy,
+        entry: &GuestPath,
+        wanted: &GuestPath,
+        overlay: &mut Overlay,
+    ) -> Result<()> {
+        let Some(top) = absent_as_none(descend(self.files.node(), self.relative(entry), false))?
+        else {
+            return Ok(());
+        };
+        // A link is followed only as far as the entry goes, since others may have other readers.
+        let follow =
+            |path: &GuestPath| match path.relative_to(entry).filter(|rest| !rest.is_empty()) {
+                Some(rest) => absent_as_none(Dir::new(top.clone())?.find(rest, true)),
+                None => Ok(Some(top.clone())),
+            };
+        let start = if entry.covers(wanted) { wanted } else { entry };
+        let Some(node) = follow(start)? else {
+            return Ok(());
+        };
+        let around = wanted.to_directory();
+        start
+            .ancestors()
+            .filter(|it| around.covers(it))
+            .for_each(|ancestor| overlay.insert(ancestor, None));
+
+        let mut pending = vec![(
+            if node.kind() == Kind::Directory { start.to_directory() } else { start.clone() },
+            node,
+        )];
+        while let Some((path, node)) = pending.pop() {
+            match node.kind() {
+                _ if path.covering(policy.inputs()).is_some() => {}
+                Kind::Directory => {
+                    pending.extend(publish::children(&path, node)?);
+                    overlay.insert(path, None);
+                }
+                Kind::File => overlay.insert(path, Some((node.stat()?.size, node))),
+                _ => pending.extend(
+                    follow(&path)?.filter(|it| it.kind() == Kind::File).map(|file| (path, file)),
+                ),
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Follows no link, since a program with a wider grant may have left one in the way.
+pub(super) fn descend(root: &Node, path: &str, create: bool) -> Result<Node> {
+    path.split_inclusive('/').try_fold(root.clone(), |parent, part| {
+        let (name, new) =
+            part.strip_suffix('/').map_or((part, New::File), |name| (name, New::Directory));
+        let node = match parent.lookup(name) {
+            Err(Error::NotFound) if create => {
+                parent.create(name, new).or_else(|error| parent.lookup(name).or(Err(error)))
+            }
+            found => found,
+        }?;
+        (node.kind() == new.kind()).then_some(node).ok_or(Error::Exists)
+    })
+}
