@@ -3,7 +3,7 @@
 //! A counter kept on the disk could be turned back, so each opening draws a random *session*,
 //! derives a key from it and counts from zero.
 
-use std::collections::{HashMap, hash_map::Entry};
+use std::collections::{BTreeMap, btree_map::Entry};
 
 use aws_lc_rs::aead::{AES_256_GCM, Aad, LessSafeKey, Nonce, UnboundKey};
 use cloister_attest::{Reader, Salt};
@@ -29,7 +29,7 @@ pub(crate) struct Seal {
 pub(crate) struct Cipher {
     /// By generation. The last is written under.
     keys: Vec<StoreKey>,
-    sessions: HashMap<Session, LessSafeKey>,
+    sessions: BTreeMap<Session, LessSafeKey>,
     writing: Option<(Session, u32)>,
 }
 
@@ -57,7 +57,7 @@ impl Seal {
 
 impl Cipher {
     pub(crate) fn new(keys: Vec<StoreKey>) -> Self {
-        Self { keys, sessions: HashMap::new(), writing: None }
+        Self { keys, sessions: BTreeMap::new(), writing: None }
     }
 
     /// Opens what was sealed under `key`, whichever generation that was.

@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 use crate::{
     Census, Disk, Error, Grants, KeyHolder, Lease, Result,
     commit::{Goal, Queue},
-    files::{self, Files, Handle},
+    files::{self, Attributes, Files, Handle},
     log,
     recovery::{self, Recovered},
     seal::Cipher,
@@ -50,6 +50,8 @@ pub(crate) struct State {
     pub(crate) doomed: Vec<u64>,
     /// The files that were synced lately, and before that.
     pub(crate) synced: [HashSet<u64>; 2],
+    /// The inode that was used last, which the next call most likely uses too.
+    pub(crate) recent: Option<(u64, Attributes)>,
     is_writer: bool,
 }
 
@@ -249,6 +251,7 @@ impl State {
             handles: HashMap::new(),
             doomed: Vec::new(),
             synced: Default::default(),
+            recent: None,
             is_writer,
         })
     }

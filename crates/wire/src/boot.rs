@@ -102,7 +102,7 @@ pub struct Opened {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Unopened {
     /// The cause.
-    pub reason: String,
+    pub reason: Box<str>,
     /// Where the host should look.
     pub remedy: Remedy,
 }
@@ -129,6 +129,6 @@ pub enum Remedy {
 impl Unopened {
     /// Words `reason`.
     pub fn new(reason: impl Display, remedy: Remedy) -> Self {
-        Self { reason: reason.to_string(), remedy }
+        Self { reason: reason.to_string().into(), remedy }
     }
 }

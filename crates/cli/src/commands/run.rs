@@ -35,7 +35,7 @@ pub(crate) struct Args {
     /// Give it a sealed store, which is made in DIR if it is new (repeatable)
     #[arg(long, value_name = "DIR[::GUEST]")]
     store: Vec<String>,
-    /// The store's key file, which is made with it (one for each --store)
+    /// The store's key file, which is made with it (one for each store)
     #[arg(long, value_name = "FILE", env = "CLOISTER_STORE_KEY")]
     store_key: Vec<PathBuf>,
     /// The memory for a store's index and unwritten data

@@ -13,7 +13,8 @@ use cloister_fs::{Error as Refusal, Kind, Times};
 pub use handle::Grants;
 pub(crate) use handle::Handle;
 
-use self::records::{Attributes, Part, key, prefix};
+pub(crate) use self::records::Attributes;
+use self::records::{Part, key, prefix};
 use crate::{
     Error, Result,
     store::State,
@@ -63,19 +64,26 @@ impl Files<'_> {
     }
 
     fn attributes(&mut self, inode: u64) -> Result<Attributes> {
-        match self.0.volume.get(&prefix(inode, Part::Attributes))? {
-            Some(value) => Attributes::parse(value),
-            None if matches!(inode, PUBLIC_ROOT | PRIVATE_ROOT) => {
-                Ok(Attributes::new(Kind::Directory, inode, LEDGER, 0))
-            }
-            None => Err(Error::Damaged),
+        if let Some((_, attributes)) = self.0.recent.filter(|(recent, _)| *recent == inode) {
+            return Ok(attributes);
         }
+        let attributes = match self.0.volume.get(&prefix(inode, Part::Attributes))? {
+            Some(value) => Attributes::parse(value)?,
+            None if matches!(inode, PUBLIC_ROOT | PRIVATE_ROOT) => {
+                Attributes::new(Kind::Directory, inode, LEDGER, 0)
+            }
+            None => return Err(Error::Damaged),
+        };
+        Ok(self.0.recent.insert((inode, attributes)).1)
     }
 
     fn read(&mut self, inode: u64, offset: u64, buffer: &mut [u8]) -> Result<usize> {
         let size = self.attributes(inode)?.size.min(MAX_FILE_LEN);
         let len = size.saturating_sub(offset).min(buffer.len() as u64) as usize;
-        self.0.volume.read(inode, offset, &mut buffer[..len]).map(|()| len)
+        if len > 0 {
+            self.0.volume.read((inode, size), offset, &mut buffer[..len])?;
+        }
+        Ok(len)
     }
 
     /// Writes `data` at `offset`, or else at the end, and returns where it ends.
@@ -156,6 +164,7 @@ impl Files<'_> {
     }
 
     fn save(&mut self, inode: u64, attributes: Attributes) -> Result<()> {
+        self.0.recent = Some((inode, attributes));
         self.apply(Change::Put {
             key: &prefix(inode, Part::Attributes),
             value: &attributes.to_bytes(),

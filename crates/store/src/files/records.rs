@@ -16,7 +16,7 @@ pub(super) enum Part {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Attributes {
+pub(crate) struct Attributes {
     pub(super) kind: Kind,
     /// The number that guests see. The real one would tell how many files others have made.
     pub(super) alias: u64,

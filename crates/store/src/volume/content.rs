@@ -26,9 +26,15 @@ enum Stored<'a> {
 
 impl Volume {
     /// After a failure `buffer` holds zeros, and nothing that the host chose.
-    pub(crate) fn read(&mut self, file: u64, offset: u64, buffer: &mut [u8]) -> Result<()> {
-        let mut batches = (offset..).step_by(BATCH * BLOCK).zip(buffer.chunks_mut(BATCH * BLOCK));
-        let read = batches.try_for_each(|(offset, batch)| self.read_batch(file, offset, batch));
+    pub(super) fn read_exactly(&mut self, file: u64, offset: u64, buffer: &mut [u8]) -> Result<()> {
+        let (index, start) = ((offset / BLOCK as u64) as u32, (offset % BLOCK as u64) as usize);
+        let read = if start + buffer.len() <= BLOCK {
+            self.read_within_block(file, index, start, buffer)
+        } else {
+            let mut batches =
+                (offset..).step_by(BATCH * BLOCK).zip(buffer.chunks_mut(BATCH * BLOCK));
+            batches.try_for_each(|(offset, batch)| self.read_batch(file, offset, batch))
+        };
         read.inspect_err(|_| buffer.fill(0))
     }
 
@@ -126,52 +132,66 @@ impl Volume {
         Ok(())
     }
 
+    fn read_within_block(
+        &mut self,
+        file: u64,
+        index: u32,
+        start: usize,
+        buffer: &mut [u8],
+    ) -> Result<()> {
+        if let Some(block) = self.changed.get(&(file, index)) {
+            copy_padded(block, start, buffer);
+            return Ok(());
+        }
+        let stored = match self.shortcuts.get((file, index)) {
+            Some(pointer) => Some(Stored::Apart(pointer)),
+            None => self.get(&key(file, index))?.map(Stored::parse).transpose()?,
+        };
+        match stored {
+            None => buffer.fill(0),
+            Some(Stored::Inline(bytes)) => copy_padded(bytes, start, buffer),
+            Some(Stored::Apart(pointer)) => {
+                self.shortcuts.remember((file, index), pointer);
+                match buffer.len() {
+                    BLOCK => self.blocks.read_run(&[pointer], buffer)?,
+                    _ => copy_padded(&self.blocks.read(pointer)?, start, buffer),
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Whole blocks that are neighbours on the disk are read in one go, straight into place.
     fn read_batch(&mut self, file: u64, offset: u64, buffer: &mut [u8]) -> Result<()> {
         let (first, end) =
             (offset / BLOCK as u64, (offset + buffer.len() as u64).div_ceil(BLOCK as u64));
-        let mut stored = vec![None; (end - first) as usize];
-        let mut inline = Vec::new();
-        if pieces(offset, buffer.len())
-            .any(|(index, ..)| !self.changed.contains_key(&(file, index)))
-        {
-            self.scan_blocks(file, first as u32, &mut |index, block| {
-                match (stored.get_mut((u64::from(index) - first) as usize), block) {
-                    (Some(slot), Stored::Apart(pointer)) => *slot = Some(pointer),
-                    (Some(_), Stored::Inline(bytes)) => inline.push((index, bytes.to_vec())),
-                    (None, _) => {}
-                }
-                u64::from(index) + 1 < end
-            })?;
-        }
-
-        // Whole blocks that are neighbours on the disk are read in one go, straight into place.
-        let (mut run, mut run_part) = (Vec::<Pointer>::new(), 0..0);
-        for ((index, start, part), pointer) in pieces(offset, buffer.len()).zip(stored) {
-            let changed = self.changed.get(&(file, index));
-            match pointer.filter(|_| changed.is_none()) {
-                Some(pointer) if part.len() == BLOCK => {
-                    let follows = |last: &Pointer| {
-                        last.address.wrapping_add(1) == pointer.address
-                            && run_part.end == part.start
-                    };
-                    if !run.last().is_some_and(follows) {
-                        self.read_run(&mut run, &mut buffer[run_part])?;
-                        run_part = part.clone();
-                    }
-                    run.push(pointer);
-                    run_part.end = part.end;
-                }
-                Some(pointer) => copy_padded(&self.blocks.read(pointer)?, start, &mut buffer[part]),
-                None => {
-                    let inline =
-                        || inline.iter().find(|(at, _)| *at == index).map(|(_, bytes)| bytes);
-                    copy_padded(
-                        changed.or_else(inline).map_or(&[], Vec::as_slice),
-                        start,
-                        &mut buffer[part],
-                    );
-                }
+        let mut pointers = vec![None; (end - first) as usize];
+        self.scan_blocks(file, first as u32, &mut |index, block| {
+            if let (Some(slot), Stored::Apart(pointer)) =
+                (pointers.get_mut((u64::from(index) - first) as usize), block)
+            {
+                *slot = Some(pointer);
             }
+            u64::from(index) + 1 < end
+        })?;
+
+        let (mut run, mut run_part) = (Vec::<Pointer>::new(), 0..0);
+        for ((index, start, part), pointer) in pieces(offset, buffer.len()).zip(pointers) {
+            let is_plain = part.len() == BLOCK && !self.changed.contains_key(&(file, index));
+            let Some(pointer) = pointer.filter(|_| is_plain) else {
+                self.read_within_block(file, index, start, &mut buffer[part])?;
+                continue;
+            };
+            let follows = |last: &Pointer| {
+                last.address.wrapping_add(1) == pointer.address && run_part.end == part.start
+            };
+            if !run.last().is_some_and(follows) {
+                self.read_run(&mut run, &mut buffer[run_part])?;
+                run_part = part.clone();
+            }
+            self.shortcuts.remember((file, index), pointer);
+            run.push(pointer);
+            run_part.end = part.end;
         }
         self.read_run(&mut run, &mut buffer[run_part])
     }
@@ -198,6 +218,7 @@ impl Volume {
 
     fn set_block(&mut self, file: u64, index: u32, value: Option<&[u8]>) -> Result<()> {
         let mut freed = None;
+        self.shortcuts.forget((file, index));
         self.tree.trim(&mut self.blocks, self.max_nodes)?;
         self.tree.set(&mut self.blocks, &key(file, index), value, &mut |old| {
             if let Ok(Stored::Apart(pointer)) = Stored::parse(old) {

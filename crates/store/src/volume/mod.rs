@@ -2,12 +2,14 @@
 //!
 //! Nothing here flushes or waits for the key holder. It only says what the next commit must hold.
 
+mod ahead;
 mod blocks;
 mod checkpoint;
 mod content;
 mod journal;
 mod page;
 mod room;
+mod shortcuts;
 mod space;
 mod tree;
 
@@ -20,8 +22,10 @@ pub(crate) use journal::Change;
 pub(crate) use room::Demand;
 
 use self::{
+    ahead::Ahead,
     blocks::Blocks,
     journal::Journal,
+    shortcuts::Shortcuts,
     tree::{Tree, Visit},
 };
 use crate::{BLOCK, Disk, Error, Result, seal::Cipher};
@@ -38,6 +42,8 @@ pub(crate) struct Volume {
     changed: BTreeMap<(u64, u32), Vec<u8>>,
     /// Buffers for those, kept to spare the allocator.
     spare: Vec<Vec<u8>>,
+    shortcuts: Shortcuts,
+    ahead: Ahead,
     journal: Journal,
     max_nodes: u64,
     max_changed: u64,
@@ -52,13 +58,18 @@ impl Volume {
 
     fn with(blocks: Blocks, tree: Tree, cache: u64) -> Self {
         let max_changed = (cache / 8 / BLOCK as u64).clamp(8, 1024);
+        let for_shortcuts = (cache / 16).min(16 << 20);
         Self {
             blocks,
             tree,
             changed: BTreeMap::new(),
             spare: Vec::new(),
+            shortcuts: Shortcuts::new(for_shortcuts),
+            ahead: Ahead::default(),
             journal: Journal::empty(),
-            max_nodes: (cache.saturating_sub(max_changed * BLOCK as u64) / NODE_COST).max(8),
+            max_nodes: (cache.saturating_sub(max_changed * BLOCK as u64 + for_shortcuts)
+                / NODE_COST)
+                .max(8),
             max_changed,
             version: 0,
         }
@@ -77,6 +88,9 @@ impl Volume {
 
     /// After a failure the volume is half changed, and must not be committed.
     pub(crate) fn apply(&mut self, change: Change<'_>) -> Result<()> {
+        if let Change::Write { file, .. } | Change::Cut { file, .. } = change {
+            self.ahead.forget(file);
+        }
         let steps = match change {
             Change::Put { key, value } => self.set(key, Some(value))?,
             Change::Delete { key } => self.set(key, None)?,

@@ -1,5 +1,7 @@
 //! The sorted entries of one node of the tree, kept as they are stored.
 
+use std::cmp::Ordering;
+
 use cloister_attest::Reader;
 
 use crate::{BLOCK, Error, Result};
@@ -74,7 +76,7 @@ impl Page {
 
     /// Where `key` is, or else where it belongs.
     pub(super) fn search(&self, key: &[u8]) -> std::result::Result<usize, usize> {
-        self.starts.binary_search_by(|start| self.entry_at(*start).0.cmp(key))
+        self.starts.binary_search_by(|start| compare(self.entry_at(*start).0, key))
     }
 
     pub(super) fn insert(&mut self, index: usize, key: &[u8], value: &[u8]) {
@@ -145,10 +147,25 @@ impl Page {
         self.starts.get(index).map_or(self.bytes.len(), |start| usize::from(*start))
     }
 
+    #[inline]
     fn entry_at(&self, start: u16) -> (&[u8], &[u8]) {
         let entry = &self.bytes[usize::from(start)..];
         let len = |at: usize| usize::from(u16::from_le_bytes([entry[at], entry[at + 1]]));
         let (key, rest) = entry[LENGTHS_LEN..].split_at(len(0));
         (key, &rest[..len(2)])
     }
+}
+
+/// The order of bytes. Most keys differ in their first thirteen, which need no call to compare.
+#[inline]
+fn compare(one: &[u8], other: &[u8]) -> Ordering {
+    let word =
+        |key: &[u8], at: usize| key.get(at..)?.first_chunk().copied().map(u64::from_be_bytes);
+    for at in [0, 5] {
+        match word(one, at).zip(word(other, at)) {
+            Some((one, other)) if one != other => return one.cmp(&other),
+            _ => {}
+        }
+    }
+    one.cmp(other)
 }

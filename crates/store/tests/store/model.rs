@@ -28,7 +28,7 @@ impl Subject {
         let random = &mut Random(seed);
         let (root, one, other) = (&self.root, path(random), path(random));
         let done = |()| Vec::new();
-        match random.below(24) {
+        match random.below(28) {
             0..=3 => create(root, &one).map(|file| self.open.push(file)).map(done),
             4 | 5 => root.create_dir(&one).map(done),
             6 => root.remove_dir(&one).map(done),
@@ -47,7 +47,21 @@ impl Subject {
                         file.node().append(&random.bytes(len)).map(|end| end.to_le_bytes().into())
                     }
                     19 | 20 => file.set_len(offset).map(done),
-                    21 => Ok(self.open.swap_remove(index)).map(drop).map(done),
+                    21 => self
+                        .open
+                        .swap_remove(index)
+                        .node()
+                        .stat()
+                        .map(|stat| stat.size.to_le_bytes().into()),
+                    22..=25 => {
+                        let (mut buffer, file) = (vec![7; 1 + len / 8], &mut self.open[index]);
+                        if kind == 22 {
+                            file.seek(std::io::SeekFrom::Start(0))?;
+                        }
+                        let pieces = (0..random.below(8))
+                            .map(|_| file.read(&mut buffer).map(|len| buffer[..len].to_vec()));
+                        Ok(pieces.collect::<Result<Vec<_>>>()?.concat())
+                    }
                     _ => {
                         let mut buffer = vec![7; len];
                         file.read_at(offset, &mut buffer).map(|len| buffer[..len].into())

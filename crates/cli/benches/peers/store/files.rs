@@ -3,7 +3,7 @@
 use super::{PLACES, Places, RUN, world_on_disk};
 use crate::{
     core::{warm_memory, wasmtime},
-    table::{Row, medians},
+    table::{Row, medians, quickest},
     world::{finish, guest},
 };
 
@@ -45,7 +45,7 @@ pub(super) fn throughput() -> Vec<Row> {
 /// The guest times itself.
 pub(super) fn sqlite() -> Vec<Row> {
     let (module, mut names) = (guest("database.wasm"), Vec::new());
-    let times = medians(9, || {
+    let times = quickest(11, || {
         let world = world_on_disk();
         let mut commands = [world.command(RUN), wasmtime(&world)];
         commands[1].args(["--dir", ".::/data"]);
