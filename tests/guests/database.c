@@ -10,7 +10,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
-#include <unistd.h>
 
 static sqlite3 *database;
 
@@ -46,8 +45,6 @@ static void timed(const char *name, const char *sql, int times, int range) {
 
 int main(int argc, char **argv) {
     if (argc < 3) return 64;
-    // WASI has no locks, so SQLite makes a directory in place of one, which a kill leaves behind.
-    rmdir(sqlite3_mprintf("%s.lock", argv[2]));
     require(!sqlite3_open(argv[2], &database));
     run("CREATE TABLE IF NOT EXISTS rows(number INTEGER PRIMARY KEY, content);"
         "CREATE TABLE IF NOT EXISTS churn(slot INTEGER PRIMARY KEY, content)");

@@ -70,7 +70,7 @@ impl State {
                 }
                 Event::Refused { .. } => status.refused += 1,
                 Event::Released { .. } => status.released += 1,
-                Event::Succeeded { .. } | Event::WorkingKey { .. } => {}
+                Event::Claimed { .. } | Event::Succeeded { .. } | Event::WorkingKey { .. } => {}
             }
         }
         Ok(status)

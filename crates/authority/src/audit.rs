@@ -39,6 +39,12 @@ pub(crate) enum Event {
         policy: Digest,
         instance: InstanceKey,
         store: GuestPath,
+    },
+    /// That isolate has found the store on its disk, and is now its one writer.
+    Claimed {
+        policy: Digest,
+        instance: InstanceKey,
+        store: GuestPath,
         epoch: u64,
         root: Head,
         /// The head that the principals have agreed to give up.

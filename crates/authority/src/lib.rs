@@ -37,6 +37,9 @@ pub enum Error {
     #[error("{} does not belong to this authority's root", .0.display())]
     Foreign(PathBuf),
 
+    #[error("{} is missing, and with it what the authority knew of stores", .0.display())]
+    Lost(PathBuf),
+
     #[error("another authority is running on {}", .0.display())]
     Running(PathBuf),
 

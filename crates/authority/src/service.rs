@@ -194,7 +194,7 @@ impl Authority {
         now: Timestamp,
     ) -> Option<()> {
         let Application { mut session, policy, .. } = application;
-        let mut ancestry = self.custody.ancestry(policy.digest()).ok()?;
+        let mut ancestry = self.custody.ancestry(policy.digest(), None).ok()?;
         ancestry.drain(MAX_NAMES.min(ancestry.len() - 1)..ancestry.len() - 1);
         let names: Vec<_> = ancestry.into_iter().map(Policy::dns_name_of).collect();
 
@@ -228,7 +228,7 @@ impl Authority {
         } else if now >= working.until {
             Err(Error::Expired(now).to_string())
         } else {
-            self.custody.ancestry(digest).map(drop)
+            self.custody.ancestry(digest, None).map(drop)
         }
     }
 

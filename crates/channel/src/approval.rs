@@ -34,8 +34,7 @@ pub struct Approval {
 pub enum Consent {
     /// The policy `new` takes over the stores and the name of `old`.
     Successor { old: Digest, new: Digest },
-    /// A store of `policy` goes on from `root`. The key holder then no longer has `instead_of`, so
-    /// this works once.
+    /// A store of `policy` goes on from `root`. The key holder must have `instead_of`.
     Root { policy: Digest, store: GuestPath, root: Head, instead_of: Head },
 }
 
@@ -61,8 +60,11 @@ pub enum ApprovalError {
     Ambiguous,
     #[error("{0}")]
     Obstacle(String),
-    #[error("{needed} more of {} must approve, as principals of the {whose}", Name::list(missing))]
-    Missing { whose: &'static str, needed: usize, missing: Vec<Name> },
+    #[error(
+        "{needed} more of {} must approve, as principals of the {whose} {policy}",
+        Name::list(missing)
+    )]
+    Missing { whose: &'static str, policy: Digest, needed: usize, missing: Vec<Name> },
 }
 
 impl Approval {
@@ -135,21 +137,25 @@ impl Approvals {
         Ok(Some(Predecessor(old)))
     }
 
-    /// The root that `store` is to go on from instead of `current`, if the approvals name one.
+    /// The root that `store` is to go on from instead of `current`, if the approvals name one that is
+    /// not among the `spent`, and the digest that it is spent under.
     pub fn root(
         &self,
         policy: &Policy,
         store: &GuestPath,
         current: Head,
-    ) -> Result<Option<Head>, ApprovalError> {
+        spent: &[Digest],
+    ) -> Result<Option<(Head, Digest)>, ApprovalError> {
         let applies = |consent: &Consent| {
             matches!(consent, Consent::Root { policy: digest, store: path, instead_of, .. }
                 if (*digest, path, *instead_of) == (policy.digest(), store, current))
+                && !spent.contains(&consent.signed_form())
         };
         let Some(consent @ Consent::Root { root, .. }) = self.only(applies)? else {
             return Ok(None);
         };
-        quorum(policy, &self.signers(consent)?, "policy").map(|()| Some(*root))
+        quorum(policy, &self.signers(consent)?, "policy")
+            .map(|()| Some((*root, consent.signed_form())))
     }
 
     fn only(&self, applies: impl Fn(&Consent) -> bool) -> Result<Option<&Consent>, ApprovalError> {
@@ -212,6 +218,7 @@ fn quorum(
         0 => Ok(()),
         needed => Err(ApprovalError::Missing {
             whose,
+            policy: policy.digest(),
             needed,
             missing: missing.into_keys().cloned().collect(),
         }),

@@ -17,9 +17,11 @@ pub(crate) const MAX_LEN: u32 = 8 << 20;
 pub enum Request {
     /// Asks that its policy take over from the one that the approvals name.
     Succeed(Approvals),
-    /// Asks for the keys of `store`, which starts a new epoch. `approvals` may name another root.
+    /// Asks for the keys of `store`. `approvals` may name another root.
     Open { store: GuestPath, approvals: Approvals },
-    /// Says that `store`, which it opened in `epoch`, is now at `head`.
+    /// Says that it has found `store` at `head`, and asks to be its one writer.
+    Claim { store: GuestPath, approvals: Approvals, head: Head },
+    /// Says that `store`, which it claimed in `epoch`, is now at `head`.
     Advance { store: GuestPath, epoch: u64, head: Head },
 }
 
@@ -32,8 +34,11 @@ pub enum Reply {
     Welcome(Timestamp),
     /// The request has been carried out, and a crash will not undo it.
     Done,
-    /// The store's `key` under this policy, those under the `earlier` ones, and its latest `head`.
-    Opened { key: StoreKey, earlier: Vec<StoreKey>, epoch: u64, head: Head },
+    /// The store's `key` under this policy, those under the `earlier` ones, and the `head` that it
+    /// must be at, which is the `known` one unless another has been approved.
+    Opened { key: StoreKey, earlier: Vec<StoreKey>, head: Head, known: Head },
+    /// A new epoch has begun, which fences any other isolate.
+    Claimed(u64),
     /// The keys of the platform-sealed stores, which the predecessor has closed.
     HandedOver(Vec<Legacy>),
     /// The request will never be granted, for this reason.

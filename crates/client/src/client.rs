@@ -138,14 +138,11 @@ impl Client {
 
         let instance = self.connection.isolate.subject().clone();
         let input = upload.remote().covering(self.policy.inputs()).map(|(input, _)| input);
-        // A store that cannot be rolled back remembers the input, and the runs on it, across instances.
-        let at_risk = input
-            .filter(|input| self.policy.store_of(input).is_none_or(|(_, it)| it.insecure_rollback));
         let result = self.runtime.block_on(async {
             let mut answer = std::pin::pin!(self.connection.call::<Stored>(request));
             let send = async {
                 agreed.notified().await;
-                at_risk.map(|input| ledger.claim(&instance, self.key, input)).transpose()?;
+                ledger.claim(&self.policy, &instance, self.key, upload.remote())?;
                 while let Some(chunk) = upload.next_chunk()? {
                     (progress.0)(chunk.len() as u64);
                     let sent = tokio::time::timeout(2 * connection::PATIENCE, sender.send_data(chunk)).await;

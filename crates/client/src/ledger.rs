@@ -10,7 +10,7 @@ use std::{
 };
 
 use cloister_attest::Subject;
-use cloister_policy::{Digest, GuestPath, Hasher};
+use cloister_policy::{Digest, GuestPath, Hasher, Policy};
 use cloister_wire::Opening;
 use serde::{Serialize, de::DeserializeOwned};
 use tempfile::NamedTempFile;
@@ -44,13 +44,19 @@ impl Ledger {
         Self { again, ..self }
     }
 
-    /// Records, durably, that `instance` is about to be given `input`.
+    /// Records, durably, that `instance` is about to be given the input at `path`, if that is one.
     pub(crate) fn claim(
         &self,
+        policy: &Policy,
         instance: &Subject,
         key: Digest,
-        input: &GuestPath,
+        path: &GuestPath,
     ) -> Result<(), Error> {
+        // A store that cannot be rolled back remembers the input, and the runs on it, across instances.
+        let is_at_risk = policy.store_of(path).is_none_or(|(_, store)| store.insecure_rollback);
+        let Some((input, _)) = path.covering(policy.inputs()).filter(|_| is_at_risk) else {
+            return Ok(());
+        };
         let name = Hasher::labelled("cloister ledger v1")
             .field(instance.policy)
             .field(key)

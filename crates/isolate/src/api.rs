@@ -69,7 +69,10 @@ async fn answer(
 ) -> Result<Response, Refusal> {
     let computation = &instance.computation;
     match route {
-        Route::Status => Ok(json(&computation.lock().status(&principal))),
+        Route::Status => {
+            let status = computation.lock().status(&principal);
+            off_thread(move || instance.stores().check().map(|()| json(&status))).await?
+        }
         Route::Put { path } => Ok(json(&instance.put(&principal, &path, body).await?)),
         Route::Exec { program } => Ok(json(&instance.exec(principal, program).await?)),
         Route::Run { program, round } => {

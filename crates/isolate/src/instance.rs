@@ -148,7 +148,7 @@ impl Instance {
     fn start(&self, principal: &Name, program: &Name) -> Result<Job, Refusal> {
         let stores = self.stores();
         let job = {
-            let _turn = stores.turn.lock();
+            let _turn = stores.behind(&self.policy, program).next().map(|_| stores.turn.lock());
             self.computation.lock().start(principal, program)?
         };
         // An outage should not use up the one run.
@@ -167,14 +167,17 @@ impl Instance {
         bundle: Bundle,
         mut staged: Staged,
     ) -> Result<u32, Refusal> {
-        let turn = self.stores().turn.lock();
+        let (kept, input) = (staged.kept().clone(), bundle.root.clone());
+        let (_turn, ()) = (self.stores().turn.lock(), kept.confirm()?);
         let round = self.computation.lock().check_put(&permit)?;
-        staged
+        let placed = staged
             .place(&self.policy, round, bundle.opening.clone())
-            .map_err(|error| staged.kept().refusal(error))?;
-        let round = self.computation.lock().put(permit, bundle)?;
-        drop(turn);
-        staged.kept().sync().map(|()| round)
+            .map_err(|error| kept.refusal(error));
+        // No program may run on an input whose writer is told that the put failed.
+        placed
+            .and_then(|()| kept.sync())
+            .inspect_err(|_| self.computation.lock().withdraw(&input))?;
+        self.computation.lock().put(permit, bundle)
     }
 
     /// `attestation` is for the seal on its code, if a store keeps the programs.

@@ -11,6 +11,7 @@ mod bundle;
 mod clock;
 mod computation;
 mod download;
+mod envoy;
 mod instance;
 mod kept;
 mod process;
@@ -34,7 +35,7 @@ use tokio::{
     sync::Notify,
 };
 
-use crate::{instance::Instance, upkeep::Upkeep};
+use crate::{envoy::Envoy, instance::Instance, upkeep::Upkeep};
 
 /// The untrusted world outside. A child process and a virtual machine differ only here.
 pub trait Host: Send + Sync + 'static {
@@ -94,10 +95,12 @@ impl<H: Host> Isolate<H> {
             .map_err(io::Error::other)?;
         let acceptor = Acceptor::new(&identity);
         let upkeep = Arc::new(Upkeep {
-            host: self.host.clone(),
-            instance: instance.clone(),
+            envoy: Arc::new(Envoy {
+                host: self.host.clone(),
+                instance: instance.clone(),
+                identity,
+            }),
             acceptor: acceptor.clone(),
-            identity,
             public_request,
             opened: Notify::new(),
         });

@@ -69,7 +69,9 @@ impl Collector<'_> {
                 }
                 match (node.kind(), path.is_directory()) {
                     (Kind::Directory, true) => {
-                        pending.extend(children(&path, node)?);
+                        for (path, node) in children(&path, node)? {
+                            pending.push((path.ok_or(Error::NameTooLong)?, node));
+                        }
                         bundle.add(Entry::directory(path), None)?;
                     }
                     (Kind::File, false) => {
@@ -105,12 +107,18 @@ impl Collector<'_> {
     }
 }
 
-pub(crate) fn children(path: &GuestPath, node: Node) -> Result<Vec<(GuestPath, Node)>> {
+/// Each has its path, unless that would be too long.
+pub(crate) fn children(path: &GuestPath, node: Node) -> Result<Vec<(Option<GuestPath>, Node)>> {
     let dir = Dir::new(node)?;
     let child = |name: String| {
         let node = dir.node().lookup(&name)?;
         let slash = if node.kind() == Kind::Directory { "/" } else { "" };
-        Ok((path.join(&(name + slash)).map_err(|_| Error::NameTooLong)?, node))
+        Ok((path.join(&(name + slash)).ok(), node))
     };
-    dir.names()?.into_iter().map(child).collect()
+    // A service can remove a file between the listing and the lookup.
+    dir.names()?
+        .into_iter()
+        .map(child)
+        .filter(|child| !matches!(child, Err(Error::NotFound)))
+        .collect()
 }

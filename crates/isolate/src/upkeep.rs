@@ -3,30 +3,27 @@
 use std::{sync::Arc, time::Duration};
 
 use cloister_attest::Timestamp;
-use cloister_channel::{Acceptor, Connector, Errand, Identity, KeyOnly, PeerKey, Session};
+use cloister_channel::{Acceptor, Errand};
 use cloister_wire::{
-    AUTHORITY_NAME, Grant,
+    Grant,
     boot::{Notice, Order, Remedy, Unopened},
 };
 use tokio::{io::AsyncReadExt, sync::Notify, time};
 
 use crate::{
-    Host, Peer,
-    instance::{Instance, off_thread},
+    Host,
+    envoy::{Envoy, Failure},
+    instance::off_thread,
     kept,
 };
-
-type Failure = Box<dyn std::error::Error + Send + Sync>;
 
 const ONBOARDING_DEADLINE: Duration = Duration::from_secs(10);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 const MAX_GRANT_LEN: u64 = 64 << 10;
 
 pub(crate) struct Upkeep<H> {
-    pub(crate) host: Arc<H>,
-    pub(crate) instance: Arc<Instance>,
+    pub(crate) envoy: Arc<Envoy<H>>,
     pub(crate) acceptor: Acceptor,
-    pub(crate) identity: Identity,
     pub(crate) public_request: Option<String>,
     pub(crate) opened: Notify,
 }
@@ -34,14 +31,14 @@ pub(crate) struct Upkeep<H> {
 impl<H: Host> Upkeep<H> {
     pub(crate) async fn follow_orders(self: Arc<Self>) {
         let mut has_started = false;
-        while let Some(order) = self.host.order().await {
+        while let Some(order) = self.envoy.host.order().await {
             let notice = match order {
-                Order::Sample => match self.instance.prover.sample().await {
+                Order::Sample => match self.envoy.instance.prover.sample().await {
                     Ok(evidence) => Notice::Sample(Box::new(evidence)),
                     Err(error) => Notice::Failed(error.to_string()),
                 },
                 Order::Collateral(collateral) => {
-                    self.instance.prover.set_collateral(collateral);
+                    self.envoy.instance.prover.set_collateral(collateral);
                     Notice::Equipped
                 }
                 Order::Start { .. } if has_started => continue,
@@ -54,10 +51,13 @@ impl<H: Host> Upkeep<H> {
                     Some(request) => Notice::CertificateRequest(request.clone()),
                     None => Notice::Failed("the policy has no `insecure_public_names`".into()),
                 },
-                Order::PublicCertificate(chain) => match self.identity.with_pem_chain(&chain) {
+                Order::PublicCertificate(chain) => match self.envoy.identity.with_pem_chain(&chain)
+                {
                     Ok(certified) if self.public_request.is_some() => {
-                        self.acceptor
-                            .present_as(&self.instance.policy.insecure_public_names, &certified);
+                        self.acceptor.present_as(
+                            &self.envoy.instance.policy.insecure_public_names,
+                            &certified,
+                        );
                         continue;
                     }
                     Ok(_) => Notice::Trouble("the policy has no `insecure_public_names`".into()),
@@ -66,57 +66,34 @@ impl<H: Host> Upkeep<H> {
                     }
                 },
             };
-            self.host.notify(notice);
+            self.envoy.host.notify(notice);
         }
-    }
-
-    /// Applies to the authority. All that is sent before it has been recognised is public.
-    pub(crate) async fn apply(
-        &self,
-        errand: Errand,
-    ) -> Result<Session<H::Connection, KeyOnly>, Failure> {
-        let stream = self.host.dial(Peer::Authority).await?;
-        let unverified = Connector::new(&self.identity).connect(stream).await?;
-        Ok(unverified
-            .apply(&self.instance.prover, &self.instance.policy.canonical_form(), errand)
-            .await?)
-    }
-
-    /// Checks that `peer` is the authority, and takes the `time` that it gave.
-    pub(crate) fn recognise(&self, peer: &PeerKey, time: Timestamp) -> Result<(), Failure> {
-        // A clock that is behind must not keep the isolate from learning the time.
-        let (at, pinned) = (time.max(self.instance.clock.now()), &self.instance.policy.authority);
-        if !pinned.as_ref().is_some_and(|root| peer.is_certified(root.key, AUTHORITY_NAME, at)) {
-            return Err(format!("at {at}, it is not the authority that the policy pins").into());
-        }
-        self.instance.clock.advance_to(time);
-        Ok(())
     }
 
     async fn start(self: Arc<Self>, approvals: serde_json::Value, has_predecessor: bool) {
-        let upkeep = self.clone();
+        let envoy = self.envoy.clone();
         let opened = off_thread(move || {
             let approvals = serde_json::from_value(approvals)
                 .map_err(|error| Unopened::new(error, Remedy::Approvals))?;
-            kept::open_stores(&upkeep, &approvals, has_predecessor)
+            kept::open_stores(&envoy, &approvals, has_predecessor)
         });
         match opened.await.unwrap_or_else(|error| Err(Unopened::new(error, Remedy::Disk))) {
-            Ok(opened) => self.host.notify(Notice::Opened(opened)),
-            Err(unopened) => return self.host.notify(Notice::Unopened(unopened)),
+            Ok(opened) => self.envoy.host.notify(Notice::Opened(opened)),
+            Err(unopened) => return self.envoy.host.notify(Notice::Unopened(unopened)),
         }
         self.opened.notify_one();
         tokio::join!(self.stay_certified(), self.watch_stores());
     }
 
     async fn watch_stores(&self) {
-        let mut sound: Vec<_> = self.instance.stores().all().collect();
+        let mut sound: Vec<_> = self.envoy.instance.stores().all().collect();
         while !sound.is_empty() {
             time::sleep(Duration::from_millis(500)).await;
             sound.retain(|kept| {
                 let failure = tokio::task::block_in_place(|| kept.store.failure());
                 let trouble =
                     failure.map(|cause| format!("the store {} has stopped: {cause}", kept.path));
-                trouble.map(|trouble| self.host.notify(Notice::Trouble(trouble))).is_none()
+                trouble.map(|trouble| self.envoy.host.notify(Notice::Trouble(trouble))).is_none()
             });
         }
     }
@@ -124,11 +101,11 @@ impl<H: Host> Upkeep<H> {
     /// Renews at half of each certificate's life, which leaves the other half for an outage.
     async fn stay_certified(&self) {
         let mut pause = Duration::ZERO;
-        while self.instance.policy.authority.is_some() {
+        while self.envoy.instance.policy.authority.is_some() {
             let onboarded = time::timeout(ONBOARDING_DEADLINE, self.onboard()).await;
             match onboarded.unwrap_or_else(|_| Err("it did not answer in time".into())) {
                 Ok((now, until)) => {
-                    self.host.notify(Notice::Certified(until));
+                    self.envoy.host.notify(Notice::Certified(until));
                     pause = Duration::ZERO;
                     time::sleep(
                         Duration::from_secs(until.unix().saturating_sub(now.unix()).max(1)) / 2,
@@ -136,7 +113,7 @@ impl<H: Host> Upkeep<H> {
                     .await;
                 }
                 Err(reason) => {
-                    self.host.notify(Notice::Trouble(format!(
+                    self.envoy.host.notify(Notice::Trouble(format!(
                         "no certificate from the authority: {reason}"
                     )));
                     pause = (2 * pause).clamp(Duration::from_millis(500), LONGEST_PAUSE);
@@ -147,11 +124,12 @@ impl<H: Host> Upkeep<H> {
     }
 
     async fn onboard(&self) -> Result<(Timestamp, Timestamp), Failure> {
-        let (mut session, mut json) = (self.apply(Errand::Certificate).await?, Vec::new());
+        let (mut session, mut json) = (self.envoy.apply(Errand::Certificate).await?, Vec::new());
         (&mut session).take(MAX_GRANT_LEN).read_to_end(&mut json).await?;
         let grant: Grant = serde_json::from_slice(&json)?;
-        self.recognise(session.peer_key(), grant.time)?;
-        self.acceptor.present(&self.identity.with_chain(grant.chain.into_iter().map(|der| der.0))?);
+        self.envoy.recognise(session.peer_key(), grant.time)?;
+        self.acceptor
+            .present(&self.envoy.identity.with_chain(grant.chain.into_iter().map(|der| der.0))?);
         Ok((grant.time, grant.until))
     }
 }

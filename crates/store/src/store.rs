@@ -52,6 +52,8 @@ pub(crate) struct State {
     pub(crate) synced: [HashSet<u64>; 2],
     /// The inode that was used last, which the next call most likely uses too.
     pub(crate) recent: Option<(u64, Attributes)>,
+    /// Who made each directory that may be a lock.
+    pub(crate) locks: HashMap<u64, Weak<()>>,
     is_writer: bool,
 }
 
@@ -252,6 +254,7 @@ impl State {
             doomed: Vec::new(),
             synced: Default::default(),
             recent: None,
+            locks: HashMap::new(),
             is_writer,
         })
     }

@@ -3,6 +3,7 @@
 mod lineage;
 mod record;
 mod secret;
+mod succession;
 
 use std::{
     collections::HashMap,
@@ -10,7 +11,7 @@ use std::{
     sync::{Arc, Weak},
 };
 
-use cloister_attest::{Subject, Verified};
+use cloister_attest::Verified;
 use cloister_channel::{
     ApprovalError, Approvals,
     custody::{Reply, Request},
@@ -28,13 +29,18 @@ use self::{
 use crate::{
     Error, State,
     audit::{Event, Log},
-    files, now,
+    now,
 };
+
+const HEADS: &str = "heads";
+const SUCCESSORS: &str = "successors";
 
 pub(crate) struct Custody {
     directory: PathBuf,
     secret: Secret,
     lineage: RwLock<Lineage>,
+    /// Held while a succession is decided and saved, which must not hold up the syncs of others.
+    succeeding: Mutex<()>,
     /// The records that some conversation is using.
     records: Mutex<HashMap<Digest, Weak<Mutex<Record>>>>,
     /// Two processes would each let an isolate in.
@@ -64,19 +70,27 @@ impl Custody {
             std::io::ErrorKind::WouldBlock => Error::Running(state.0.clone()),
             _ => Error::at(&lock)(error),
         })?;
-        let successions = directory.join("successors");
-        files::make_directory(&directory.join("heads"))
-            .and_then(|()| files::make_directory(&successions))?;
-        let lineage = RwLock::new(Lineage::load(successions)?);
-        Ok(Self { directory, secret, lineage, records: Mutex::default(), _lock: lock })
+        let lineage = RwLock::new(Lineage::load(&directory.join(SUCCESSORS))?);
+        Ok(Self {
+            directory,
+            secret,
+            lineage,
+            succeeding: Mutex::default(),
+            records: Mutex::default(),
+            _lock: lock,
+        })
     }
 
     /// The policy and those that it has taken over from, the latest first, unless it has ended.
-    pub(crate) fn ancestry(&self, policy: Digest) -> Result<Vec<Digest>, String> {
+    pub(crate) fn ancestry(
+        &self,
+        policy: Digest,
+        store: Option<&GuestPath>,
+    ) -> Result<Vec<Digest>, String> {
         let lineage = self.lineage.read();
         match lineage.successor(policy) {
             Some(successor) => Err(format!("the policy {policy} has been replaced by {successor}")),
-            None => Ok(lineage.ancestry(policy)),
+            None => Ok(lineage.ancestry(policy, store)),
         }
     }
 
@@ -88,8 +102,13 @@ impl Custody {
         log: &Log,
     ) -> Result<Reply, Error> {
         let answer = match request {
-            Request::Succeed(approvals) => self.succeed(visitor, approvals, log),
+            Request::Succeed(approvals) => {
+                self.succeed(&visitor.policy, approvals, log).map(|()| Reply::Done)
+            }
             Request::Open { store, approvals } => self.release(visitor, store, approvals, log),
+            Request::Claim { store, approvals, head } => {
+                self.claim(visitor, store, approvals, *head, log)
+            }
             Request::Advance { store, epoch, head } => self.advance(visitor, store, *epoch, *head),
         };
         answer.or_else(|denial| match denial {
@@ -98,52 +117,7 @@ impl Custody {
         })
     }
 
-    /// Takes a whole chain of approvals, which is how a restored authority learns it again.
-    fn succeed(
-        &self,
-        visitor: &Visitor,
-        approvals: &Approvals,
-        log: &Log,
-    ) -> Result<Reply, Denial> {
-        let mut chain = vec![visitor.policy.clone()];
-        while let Some(old) = approvals.predecessor(&chain[chain.len() - 1])? {
-            if chain.iter().any(|later| later.digest() == old.policy().digest()) {
-                return Err(ApprovalError::Ambiguous.into());
-            }
-            // A policy that had no authority has nothing here to pass on.
-            if old.policy().authority.is_none() {
-                break;
-            }
-            chain.push(old.policy().clone());
-        }
-
-        let mut lineage = self.lineage.write();
-        for [new, old] in chain.array_windows().rev() {
-            let (old, new_digest) = (old.digest(), new.digest());
-            match lineage.successor(old) {
-                Some(successor) if successor == new_digest => continue,
-                Some(other) => {
-                    return Err(
-                        format!("the policy {old} has already been replaced by {other}").into()
-                    );
-                }
-                None => {}
-            }
-            let mut has_history =
-                lineage.successor(new_digest).is_some() || lineage.ancestry(new_digest).len() > 1;
-            for store in new.stores_keyed_by(KeySource::Authority) {
-                let record = self.record(new_digest, visitor.isolate.subject(), store)?;
-                has_history |= record.lock().latest.head != self.secret.unknown;
-            }
-            if has_history {
-                return Err(format!("the policy {new_digest} has been in use, and only an unused one can take over; change its `name`").into());
-            }
-            log.record(now(), Event::Succeeded { old, new: new_digest })?;
-            lineage.record(old, new_digest)?;
-        }
-        Ok(Reply::Done)
-    }
-
+    /// Changes nothing, so that a start on the wrong disk harms no isolate that is running.
     fn release(
         &self,
         visitor: &mut Visitor,
@@ -152,16 +126,50 @@ impl Custody {
         log: &Log,
     ) -> Result<Reply, Denial> {
         let (ancestry, record) = self.visit(visitor, store)?;
-        let (mut record, subject) = (record.lock(), visitor.isolate.subject());
-        let Latest { epoch, head: known, .. } = record.latest;
-        let (epoch, head) =
-            (epoch + 1, approvals.root(&visitor.policy, store, known)?.unwrap_or(known));
-        let (policy, instance, instead_of) =
-            (subject.policy, subject.instance_key, Some(known).filter(|known| *known != head));
+        let (known, subject) = (record.lock().latest.clone(), visitor.isolate.subject());
+        let head =
+            known.approved(&visitor.policy, store, approvals)?.map_or(known.head, |(root, _)| root);
         // No key leaves without its line in the log.
         log.record(
             now(),
             Event::Released {
+                policy: subject.policy,
+                instance: subject.instance_key,
+                store: store.clone(),
+            },
+        )?;
+        let key = |policy: &Digest| {
+            StoreKey::of_store(&self.secret.key.0, *policy, &subject.isolate, store)
+        };
+        Ok(Reply::Opened {
+            key: key(&subject.policy),
+            earlier: ancestry[1..].iter().map(key).collect(),
+            head,
+            known: known.head,
+        })
+    }
+
+    fn claim(
+        &self,
+        visitor: &mut Visitor,
+        store: &GuestPath,
+        approvals: &Approvals,
+        head: Head,
+        log: &Log,
+    ) -> Result<Reply, Denial> {
+        let (_, record) = self.visit(visitor, store)?;
+        let (mut record, subject) = (record.lock(), visitor.isolate.subject());
+        let mut latest = record.latest.clone();
+        let instead_of = Some(latest.head).filter(|known| *known != head);
+        match latest.approved(&visitor.policy, store, approvals)? {
+            _ if instead_of.is_none() => {}
+            Some((root, consent)) if root == head => latest.spend(consent),
+            _ => return Err(String::from("another isolate is writing to the store").into()),
+        }
+        let (policy, instance, epoch) = (subject.policy, subject.instance_key, latest.epoch + 1);
+        log.record(
+            now(),
+            Event::Claimed {
                 policy,
                 instance,
                 store: store.clone(),
@@ -170,17 +178,8 @@ impl Custody {
                 instead_of,
             },
         )?;
-        record.set(Latest { epoch, instance: Some(instance), head })?;
-
-        let key = |policy: &Digest| {
-            StoreKey::of_store(&self.secret.key.0, *policy, &subject.isolate, store)
-        };
-        Ok(Reply::Opened {
-            key: key(&policy),
-            earlier: ancestry[1..].iter().map(key).collect(),
-            epoch,
-            head,
-        })
+        record.set(Latest { epoch, instance: Some(instance), head, ..latest })?;
+        Ok(Reply::Claimed(epoch))
     }
 
     fn advance(
@@ -192,7 +191,7 @@ impl Custody {
     ) -> Result<Reply, Denial> {
         let (_, record) = self.visit(visitor, store)?;
         let (mut record, instance) = (record.lock(), Some(visitor.isolate.subject().instance_key));
-        let known = record.latest;
+        let known = record.latest.clone();
         // The host can delay a request until after a later one.
         let is_stale = head.sequence <= known.head.sequence && head != known.head;
         if (epoch, instance) != (known.epoch, known.instance) || is_stale {
@@ -210,25 +209,26 @@ impl Custody {
         if !visitor.policy.stores_keyed_by(KeySource::Authority).any(|own| own == store) {
             return Err(String::from("the policy gives the authority no such store").into());
         }
-        let ancestry = self.ancestry(visitor.policy.digest())?;
-        let record = self.record(ancestry[ancestry.len() - 1], visitor.isolate.subject(), store)?;
+        let ancestry = self.ancestry(visitor.policy.digest(), Some(store))?;
+        let record = self.record(&ancestry, &visitor.isolate.subject().isolate, store)?;
         Ok((ancestry, visitor.record.insert(record).clone()))
     }
 
     /// A store's record is filed under the first policy of its line.
     fn record(
         &self,
-        first: Digest,
-        subject: &Subject,
+        ancestry: &[Digest],
+        isolate: &str,
         store: &GuestPath,
     ) -> Result<Arc<Mutex<Record>>, Error> {
-        let name =
-            Hasher::labelled("cloister store record v1").field(first).field(&subject.isolate);
+        let name = Hasher::labelled("cloister store record v1")
+            .field(ancestry[ancestry.len() - 1])
+            .field(isolate);
         let (name, mut records) = (name.field(store.as_str()).finish(), self.records.lock());
         if let Some(record) = records.get(&name).and_then(Weak::upgrade) {
             return Ok(record);
         }
-        let path = self.directory.join("heads").join(Hex::from(name.as_ref()).to_string());
+        let path = self.directory.join(HEADS).join(Hex::from(name.as_ref()).to_string());
         let record = Arc::new(Mutex::new(Record::open(path, self.secret.unknown)?));
         records.retain(|_, record| record.strong_count() > 0);
         records.insert(name, Arc::downgrade(&record));

@@ -1,13 +1,16 @@
 //! The secret that every store's key is derived from, so that one backup covers later stores too.
 
-use std::{fs, path::PathBuf};
+use std::path::PathBuf;
 
 use cloister_attest::Salt;
 use cloister_policy::Digest;
 use cloister_wire::{Head, StoreKey};
 use serde::{Deserialize, Serialize};
 
+use super::{HEADS, SUCCESSORS};
 use crate::{Error, State, files};
+
+const MARKER: &str = "has-stores";
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -22,14 +25,27 @@ pub(crate) struct Secret {
 impl Secret {
     const VERSION: u32 = 1;
 
-    /// Reads it, or makes it if the authority has never had one.
+    /// Reads it, or makes it if the authority has never had one. To carry on after losing it, or the
+    /// heads, would be to take every store for a new one.
     pub(crate) fn of(state: &State) -> Result<Self, Error> {
-        let path = Self::path(state);
-        let has_stores =
-            fs::read_dir(state.0.join("stores/heads")).is_ok_and(|mut it| it.next().is_some());
-        if !path.try_exists().map_err(Error::at(&path))? && !has_stores {
+        let (path, marker) = (Self::path(state), state.0.join(MARKER));
+        if !marker.exists() && !path.exists() {
             Self { version: Self::VERSION, key: StoreKey::random(), unknown: Head::EMPTY }
                 .save(state)?;
+        }
+        if let Some(lost) = ["secret", HEADS, SUCCESSORS]
+            .map(|name| path.with_file_name(name))
+            .into_iter()
+            .find(|it| !it.exists())
+        {
+            return Err(Error::Lost(lost));
+        }
+        if !marker.exists() {
+            files::write(
+                &marker,
+                "This authority has a secret for stores, and does not start without it.\n",
+                true,
+            )?;
         }
         let secret = serde_json::from_str::<Self>(&files::read(&path)?).ok();
         secret.filter(|secret| secret.version == Self::VERSION).ok_or(Error::Damaged(path))
@@ -41,7 +57,9 @@ impl Secret {
     }
 
     fn save(&self, state: &State) -> Result<(), Error> {
-        files::make_directory(&state.0.join("stores"))?;
+        ["", HEADS, SUCCESSORS]
+            .iter()
+            .try_for_each(|name| files::make_directory(&state.0.join("stores").join(name)))?;
         files::write(
             &Self::path(state),
             serde_json::to_string(self).expect("it has no maps") + "\n",

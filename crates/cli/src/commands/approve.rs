@@ -78,12 +78,21 @@ fn successor(old: &Policy, identity: &Identity, path: &Path) -> Result<Signed, F
     for path in old.stores.keys() {
         text += &match new.stores.contains_key(path) {
             true => format!(
-                "The new policy gets all that is in {path}, and the old one loses it for good.\n"
+                "The new policy gets all that is in {path}, and the old one loses it for good. What programs wrote there stays, whatever it was made from.\n"
             ),
             false => {
                 format!("The new policy has no store {path}, so nothing will open it any more.\n")
             }
         };
+    }
+    let kept = old
+        .inputs()
+        .iter()
+        .filter(|(path, _)| old.store_of(path).is_some() && new.store_of(path).is_some());
+    for (path, input) in
+        kept.filter(|(path, was)| new.inputs().get(path).is_none_or(|is| is.writer != was.writer))
+    {
+        text += &format!("What {} put at {path} is deleted.\n", input.writer);
     }
     let approval = Approval::of_successor(identity, old, &new).map_err(Failure::other)?;
     Ok(Signed { approval, principal, text, json: json!(difference) })

@@ -43,6 +43,16 @@ pub(crate) enum Command {
         #[arg(default_value = "/")]
         path: String,
     },
+    /// Remove a file or an empty directory
+    Rm {
+        #[command(flatten)]
+        store: Which,
+        /// What to remove
+        path: String,
+        /// Remove a directory with all that it holds
+        #[arg(short, long)]
+        recursive: bool,
+    },
     /// Read and authenticate all of it, and print its root
     Check(Which),
     /// Go on from a backup, of the store or of its key file
@@ -78,7 +88,17 @@ pub(super) fn run(command: Command, common: &Common) -> Result<(), Failure> {
             }
             let copied = store::import(&store, &location, &local, &path);
             store.sync().map_err(|fault| location.fault(fault))?;
-            report(common, "imported", &copied?)
+            let copied = copied
+                .inspect_err(|_| output::note("the files before this one are in the store"))?;
+            report(common, "imported", &copied)?;
+            match copied.skipped.is_empty() {
+                true => Ok(()),
+                false => Err(Failure::other(format_args!(
+                    "these were left out{}",
+                    lines(&copied.skipped)
+                ))
+                .help("a store holds files, directories and relative links")),
+            }
         }
         Command::Export { store, local, path } => {
             let copied = store::export(&locate(store).inspect(Options::default())?, &path, &local)?;
@@ -92,6 +112,16 @@ pub(super) fn run(command: Command, common: &Common) -> Result<(), Failure> {
                 entries.extend(common.json.then(|| json!({"path": path, "size": size})));
             }
             output::report(common, &json!({"entries": entries}), text)
+        }
+        Command::Rm { store, path, recursive } => {
+            let location = locate(store);
+            drop(location.inspect(Options::default())?);
+            let store = location.open(Options::default())?;
+            let removed = store::remove(&store, &path, recursive);
+            store.sync().map_err(|fault| location.fault(fault))?;
+            removed.map_err(Failure::from).and_then(|count| {
+                output::report(common, &json!({"removed": count}), format_args!("removed {count}"))
+            })
         }
         Command::Check(store) => {
             let location = locate(store);
@@ -137,8 +167,7 @@ fn report(common: &Common, done: &str, copied: &Copied) -> Result<(), Failure> {
 }
 
 fn require_sound(damaged: &[String]) -> Result<(), Failure> {
-    let paths: String =
-        damaged.iter().take(100).map(|path| format!("\n  {}", Printable(path))).collect();
+    let paths = lines(damaged);
     match damaged.len() {
         0 => Ok(()),
         count => Err(Failure::new(
@@ -147,4 +176,8 @@ fn require_sound(damaged: &[String]) -> Result<(), Failure> {
         )
         .help("`cloister store export` saves the rest; or put a backup back")),
     }
+}
+
+fn lines(paths: &[String]) -> String {
+    paths.iter().take(100).map(|path| format!("\n  {}", Printable(path))).collect()
 }

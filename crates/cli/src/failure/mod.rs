@@ -233,6 +233,9 @@ impl From<cloister_authority::Error> for Failure {
             cloister_authority::Error::Running(_) => {
                 "stop it first; two would each let an isolate have the same store"
             }
+            cloister_authority::Error::Lost(_) => {
+                "mount it, or run `cloister authority restore` into a new directory"
+            }
             cloister_authority::Error::NotEmpty(_) => "give --state a new directory",
             _ => {
                 "check --state; `cloister authority init` makes it, and `cloister authority rotate` a new working key"

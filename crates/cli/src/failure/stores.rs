@@ -18,7 +18,7 @@ impl From<Unopened> for Failure {
             Remedy::Authority => (Code::Other, "check --authority, and its audit log".into()),
             Remedy::Approvals => (
                 Code::Refused,
-                "a changed policy gets the old stores once each principal has run `cloister approve NEW-POLICY`, and all their files are given as --approval; for a fresh start, give another --state".into(),
+                "a changed policy gets the old stores once each principal has run `cloister approve NEW-POLICY`, and all their files are given as --approval; a store that no approved policy has passed on must be moved away".into(),
             ),
             Remedy::Predecessor => (Code::Refused, "keep the old isolate running, give its address as --predecessor, and its stores as --state".into()),
             Remedy::Root { store, found, expected } => {

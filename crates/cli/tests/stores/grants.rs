@@ -36,7 +36,7 @@ fn grants_and_links_keep_to_their_parts() {
         ("trapped", "cat /data/trap/file", "reads = ['/data/trap/']"),
         (
             "nested",
-            "write /data/public/new ok write /data/new no link /data/secret/file /data/public/hard mv /data/secret /data/public/moved cat /data/public/way-out ls /data/.. ",
+            "write /data/public/new ok link /data/public/new /data/public/second write /data/new no link /data/secret/file /data/public/hard mv /data/secret /data/public/moved cat /data/public/way-out ls /data/.. ",
             "reads = ['/data/']\nwrites = ['/data/public/']",
         ),
     ]);
@@ -49,7 +49,7 @@ fn grants_and_links_keep_to_their_parts() {
     assert_eq!(said(&site, "trapped"), "cat: No such file or directory\n");
     assert_eq!(
         said(&site, "nested"),
-        "write: ok\nwrite: Permission denied\nlink: Cross-device link\nmv: Cross-device link\ncat: Operation not permitted\ndata out ls: ok\n"
+        "write: ok\nlink: Operation not permitted\nwrite: Permission denied\nlink: Cross-device link\nmv: Cross-device link\ncat: Operation not permitted\ndata out ls: ok\n"
     );
 
     site.by("acme", "get /data/public/way-out").fails(1, "there is nothing at");

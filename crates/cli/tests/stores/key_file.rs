@@ -68,6 +68,13 @@ fn import_and_export_give_back_the_same_tree() {
         .prints("replacedcat: ok\nreplacedcat: ok");
     store(&world, "export", "one /renamed").ok();
     assert_eq!(world.read("one"), "replaced");
+    store(&world, "rm", "/sub").fails(1, "not empty");
+    store(&world, "rm", "/link").ok();
+    store(&world, "rm", "-r /sub").ok().prints("removed 2");
+    shell(&world, "mkdir odd into; ln -s /etc odd/absolute; truncate -s 300M odd/sparse");
+    store(&world, "import", "odd").fails(1, "odd/absolute");
+    store(&world, "export", "into /renamed").ok();
+    shell(&world, "test -f into/renamed; test $(stat -c %s vault/sealed.blocks) -lt 30000000");
     store(&world, "ls", "/absent").fails(1, "no such file");
     store(&world, "import", "large /../escape").fails(1, "leads out");
 }
@@ -107,10 +114,15 @@ fn damage_is_an_error_and_export_saves_the_rest() {
     world.write("tree/large", noise(3 << 20));
     world.write("tree/small", "sound");
     store(&world, "import", "tree").ok();
+    shell(&world, "cp key key.backup; touch more");
+    store(&world, "import", "more").ok();
+    shell(&world, "mv key.backup key");
+    let refusal = store(&world, "check", "").fails(3, "store accept").stderr;
     shell(&world, "printf xx | dd of=vault/sealed.blocks bs=1 seek=5000000 conv=notrunc");
+    store(&world, "accept", &format!("--root {}", refusal.split_whitespace().last().unwrap())).ok();
     store(&world, "check", "").fails(3, "/large");
     store(&world, "export", "saved").fails(3, "/large");
-    assert_eq!(shell(&world, "ls -A saved").stdout, "small\n");
+    assert_eq!(shell(&world, "ls -A saved").stdout, "more\nsmall\n");
     probe(&world, "copy /data/large /data/copy")
         .fails(3, "changed, swapped or lost")
         .prints("I/O error");
@@ -199,4 +211,32 @@ fn a_drafted_policy_has_the_store_and_can_be_rehearsed() {
         .ok();
     fs::copy(guest("probe.wasm"), world.path("probe.wasm")).unwrap();
     world.run("rehearse").ok().prints("keptcat: ok");
+}
+
+#[test]
+fn an_interrupted_run_keeps_what_it_wrote() {
+    let world = World::empty();
+    let mut run = world
+        .command(&probe_line("", "write /data/file unsynced sleep 600"))
+        .stdout(Stdio::piped())
+        .spawn()
+        .unwrap();
+    std::io::BufReader::new(run.stdout.as_mut().unwrap()).read_line(&mut String::new()).unwrap();
+    shell(&world, &format!("kill -TERM {}", run.id()));
+    assert_eq!(run.wait().unwrap().code(), Some(143));
+    probe(&world, "cat /data/file").ok().prints("unsynced");
+}
+
+#[test]
+fn only_what_looks_like_the_lock_of_a_dead_sqlite_is_removed() {
+    let world = World::empty();
+    world.write("tree/db", "SQLite format 3\0");
+    world.write("tree/notes", "text");
+    store(&world, "import", "tree").ok();
+    let steps =
+        "mkdir /data/db.lock mkdir /data/db.lock mkdir /data/notes.lock mkdir /data/alone.lock";
+    probe(&world, steps).ok().prints("mkdir: ok\nmkdir: File exists\nmkdir: ok\nmkdir: ok");
+    probe(&world, steps)
+        .ok()
+        .prints("mkdir: ok\nmkdir: File exists\nmkdir: File exists\nmkdir: File exists");
 }

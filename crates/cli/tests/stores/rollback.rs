@@ -52,6 +52,7 @@ fn opening_a_copy_fences_the_first_isolate() {
     );
     site.by("acme", "get /data/book/log").fails(1, "passed to another isolate");
     site.by("acme", "exec add").fails(1, "passed to another isolate");
+    site.by("acme", "status").fails(1, "passed to another isolate");
     eventually(|| site.read("serve.log").contains("the store /data/ has stopped"));
     site.by("acme", &format!("exec add -i {}", clone.address)).ok();
 }
@@ -141,4 +142,31 @@ fn each_policy_and_store_has_its_own_key() {
     site.refused("").fails(3, "cloister approve NEW-POLICY");
     site.write("cloister.toml", agreed);
     site.restart("");
+}
+
+#[test]
+fn a_start_that_fails_fences_nobody_and_spends_no_approval() {
+    let mut site = with_one_entry();
+    shell(&site, "cp -r host backup");
+    site.by("acme", "exec add").ok();
+    let flags = site.flags.clone();
+    site.flags = flags.replace("host", "backup");
+    site.approve(ALL, &suggested(&site.beside("").fails(3, "has been rolled back")), "back");
+    assert_eq!(site.log(), "xx");
+
+    site.flags = flags;
+    site.refused("--approval back").fails(1, "not at the root that was approved");
+    site.restart("");
+    assert_eq!(site.log(), "xx");
+}
+
+#[test]
+fn an_authority_that_has_lost_its_roots_does_not_start() {
+    for lost in ["stores", "stores/heads"] {
+        let mut site = with_one_entry();
+        site.authority = None;
+        shell(&site, &format!("rm -r authority/{lost}"));
+        site.run("authority serve --listen 127.0.0.1:0")
+            .fails(1, "what the authority knew of stores");
+    }
 }

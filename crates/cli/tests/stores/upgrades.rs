@@ -168,6 +168,8 @@ fn an_upgraded_store_survives_the_loss_of_the_authority() {
     let line = suggested(&site.refused("").fails(3, "not known to its key holder"));
     site.approve(ALL, &line, "root");
     site.restart("--approval root");
+    site.restart("--approval given");
+    assert!(site.read("authority/audit.log").contains("succeeded"));
     assert_eq!(site.log(), "1");
 }
 
@@ -190,7 +192,7 @@ fn platform_keys_pass_from_the_running_isolate() {
         &format!("serve --listen 127.0.0.1:0 {} --approval given {predecessor}", site.flags),
         "new.log",
     ));
-    site.restart("");
+    site.restart(&format!("--approval given {predecessor}"));
     site.by("acme", "exec add").ok();
     assert_eq!(site.log(), "112");
 
@@ -198,4 +200,45 @@ fn platform_keys_pass_from_the_running_isolate() {
     shell(&site, "cp -r elsewhere/stores host/");
     site.flags = site.flags.replace("elsewhere", "host");
     site.refused("-p old.toml").fails(3, "under another key");
+}
+
+#[test]
+fn what_an_upgrade_drops_stays_out_of_reach() {
+    let body = |stores: &str, files: &str, reads: &str| {
+        let program =
+            probe("p", "cat /data/in/secret", &format!("reads = [{reads}]\nstdout = '/out'"));
+        format!("{stores}[files]\n'/out' = {{ readers = ['acme'] }}\n{files}\n{program}")
+    };
+    let input = "'/data/in/secret' = { writers = ['globex'] }";
+    for drops_the_store in [false, true] {
+        let mut site = Site::serving(&body(STORE, input, "'/data/in/'"));
+        site.put("globex", "SECRET", "/data/in/secret").ok();
+        if drops_the_store {
+            revise(&site, &body("", "", ""));
+            site.approve(ALL, UPGRADE, "between");
+            site.restart("--approval between");
+        }
+        revise(&site, &body(STORE, "", "'/data/in/'"));
+        site.approve(ALL, UPGRADE, "given");
+        if drops_the_store {
+            site.refused("--approval given between/acme.approval").fails(3, "under another key");
+        } else {
+            site.by("globex", &format!("approve {UPGRADE}"))
+                .ok()
+                .prints("What globex put at /data/in/secret is deleted");
+            site.restart("--approval given");
+            site.by("acme", "exec p").ok();
+            site.by("acme", "get /out").ok().prints("No such file");
+        }
+    }
+}
+
+#[test]
+fn forgetting_the_approvals_once_spoils_nothing() {
+    let mut site = about_to_upgrade(STORE, "2");
+    site.agree(&logbook(&format!("[stores.'/added/']\n{STORE}"), "2"));
+    site.approve(ALL, UPGRADE, "given");
+    site.refused("").fails(3, "under another key");
+    site.restart("--approval given");
+    assert_eq!(site.log(), "1");
 }

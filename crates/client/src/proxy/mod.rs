@@ -145,9 +145,10 @@ impl Carrier {
         };
         if let Ok(Route::Put { path }) =
             Route::parse(request.method().as_str(), request.uri().path(), request.uri().query())
-            && let Some((input, _)) = path.covering(self.policy.inputs())
         {
-            tokio::task::block_in_place(|| self.ledger.claim(isolate.subject(), self.key, input))?;
+            tokio::task::block_in_place(|| {
+                self.ledger.claim(&self.policy, isolate.subject(), self.key, &path)
+            })?;
         }
         requests.ready().await.map_err(Error::broken)?;
         requests.send_request(request).await.map_err(Error::broken)

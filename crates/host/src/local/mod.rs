@@ -4,6 +4,7 @@ mod cache;
 mod directory;
 mod draft;
 mod guard;
+mod interrupt;
 mod scratch;
 mod trace;
 
@@ -104,6 +105,9 @@ pub fn run(
             stores.push((location, location.open(*options)?));
             [&location.key, &location.file()].into_iter().for_each(|path| guard.hide(path));
         }
+    }
+    if !stores.is_empty() {
+        interrupt::sync_on_signal(stores.iter().map(|(_, store)| store.clone()).collect())?;
     }
     let (guarded, quota) = (Arc::new(guard), Quota::new(invocation.files.0));
 

@@ -13,7 +13,7 @@ use cloister_policy::Printable;
 use cloister_store::{Access, DiskFile, KeyHolder};
 pub use cloister_store::{Census, Error as Fault, Options, Store};
 use cloister_wire::Head;
-pub use transfer::{Copied, export, import, list};
+pub use transfer::{Copied, export, import, list, remove};
 
 use self::key_file::KeyFile;
 
@@ -70,7 +70,8 @@ impl Location {
             return Err(Error::Occupied(self.directory.clone()));
         }
         if is_new && self.key.symlink_metadata().is_err() {
-            KeyFile::create(&self.key).map_err(Error::at(&self.key))?;
+            KeyFile::create(&self.key)
+                .map_err(|error| Error::at(&self.key)(error.kind().into()))?;
         }
         let key = self.key_file(Access::Write)?;
         if is_new && key.head != Head::EMPTY {
@@ -86,18 +87,15 @@ impl Location {
         Store::inspect(disk, &key.lease(key.head), options).map_err(|fault| self.fault(fault))
     }
 
-    /// Has the key file go on from `root`, which the store must be at, and returns what it had.
+    /// Has the key file go on from `root`, which the store must be at. Returns what it had before.
     pub fn accept(&self, root: Head) -> Result<Head, Error> {
         let (disk, mut key) = (self.disk(Access::Write)?, self.key_file(Access::Write)?);
-        let (before, lease) = (key.head, key.lease(root));
-        let accepted =
-            Store::inspect(disk, &lease, Options::default()).and_then(|store| {
-                match store.check()? {
-                    census if census.damaged.is_empty() => key.advance(root),
-                    _ => Err(Fault::Damaged),
-                }
-            });
-        accepted.map(|()| before).map_err(|fault| self.fault(fault))
+        let (before, store) =
+            (key.head, Store::inspect(disk, &key.lease(root), Options::default()));
+        store
+            .and_then(|_locked| key.advance(root))
+            .map(|()| before)
+            .map_err(|fault| self.fault(fault))
     }
 
     /// The store's one file.

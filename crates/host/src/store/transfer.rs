@@ -27,6 +27,8 @@ pub struct Copied {
     pub bytes: u64,
     /// The paths in the store that could not be read.
     pub damaged: Vec<String>,
+    /// The paths on this machine that a store cannot hold.
+    pub skipped: Vec<String>,
 }
 
 /// Every path at or under `path`, sorted, with its length. A directory's ends in a slash.
@@ -78,6 +80,12 @@ pub fn import(
             }
             continue;
         }
+        if !metadata.is_file()
+            && !fs::read_link(&local).is_ok_and(|it| it.is_relative() && it.to_str().is_some())
+        {
+            copied.skipped.push(local.display().to_string());
+            continue;
+        }
         let staged = stage(&records, (&local, &metadata), &path, &mut buffer);
         let placed = staged.and_then(|len| {
             Dir::new(records.clone())
@@ -96,6 +104,10 @@ pub fn import(
 pub fn export(store: &Arc<Store>, path: &str, local: &Path) -> Result<Copied, Error> {
     let (mut copied, mut buffer) = (Copied::default(), vec![0; CHUNK]);
     walk(store, path, &mut |path, relative, node| {
+        let relative = match relative {
+            "" if local.is_dir() => path.rsplit('/').next().unwrap_or_default(),
+            relative => relative,
+        };
         let target = if relative.is_empty() { local.into() } else { local.join(relative) };
         if !Path::new(relative).components().all(|part| matches!(part, Component::Normal(_))) {
             return Err(Error::at(&target)(ErrorKind::InvalidFilename.into()));
@@ -109,6 +121,26 @@ pub fn export(store: &Arc<Store>, path: &str, local: &Path) -> Result<Copied, Er
         Ok(())
     })?;
     Ok(copied)
+}
+
+/// Removes what is at `path`, and all that it holds if `recursive`. Returns how many names that was.
+pub fn remove(store: &Arc<Store>, path: &str, recursive: bool) -> Result<usize, Error> {
+    let (root, top) = (root(store), format!("/{}", path.trim_matches('/')));
+    let is_directory =
+        root.find(&format!(".{top}"), false).map_err(inside(&top))?.kind() == Kind::Directory;
+    let mut doomed = vec![if is_directory { format!("{top}/") } else { top }];
+    if is_directory && recursive {
+        doomed.extend(list(store, path)?.into_iter().map(|(path, _)| path));
+    }
+    doomed.retain(|path| path != "//" || !recursive);
+    let remove = |path: &String| {
+        if path.ends_with('/') { Dir::remove_dir } else { Dir::remove_file }(
+            &root,
+            &format!(".{path}"),
+        )
+        .map_err(inside(path))
+    };
+    doomed.iter().rev().try_for_each(remove).map(|()| doomed.len())
 }
 
 /// Is shown a path in the store, the same from where the walk began, and what is there.
@@ -149,22 +181,23 @@ fn stage(
     path: &str,
     buffer: &mut [u8],
 ) -> Result<u64, Error> {
-    let unfit = |why| Error::at(local)(io::Error::other(why));
     let _ = records.remove(PARTIAL);
     if metadata.is_symlink() {
         let target = fs::read_link(local).map_err(Error::at(local))?;
-        let target = target.to_str().filter(|_| target.is_relative());
-        let target =
-            target.ok_or_else(|| unfit("a link in a store must be relative, and UTF-8"))?;
-        return records.create(PARTIAL, New::Symlink(target)).map(|_| 0).map_err(inside(path));
-    }
-    if !metadata.is_file() {
-        return Err(unfit("it is not a file, a directory or a link"));
+        return records
+            .create(PARTIAL, New::Symlink(&target.to_string_lossy()))
+            .map(|_| 0)
+            .map_err(inside(path));
     }
     let (mut source, mut len) = (File::open(local).map_err(Error::at(local))?, 0);
     let file = records.create(PARTIAL, New::File).map_err(inside(path))?;
     while let read @ 1.. = source.read(buffer).map_err(Error::at(local))? {
-        len = file.append(&buffer[..read]).map_err(inside(path))?;
+        let (offset, data) = (len, &buffer[..read]);
+        len += read as u64;
+        // Only the file's own holes are kept, or the store's size would tell how many zeros it has.
+        let is_hole = is_sparse(metadata) && is_blank(data);
+        if is_hole { file.set_len(len) } else { file.write_at(offset, data) }
+            .map_err(inside(path))?;
     }
     let modified =
         metadata.modified().ok().and_then(|time| time.duration_since(SystemTime::UNIX_EPOCH).ok());
@@ -203,7 +236,7 @@ fn save(node: &Node, path: &str, target: &Path, buffer: &mut [u8]) -> Result<Opt
             for offset in (0..stat.size).step_by(buffer.len()) {
                 let len = node.read_at(offset, buffer).map_err(inside(path))?;
                 // A hole stays a hole.
-                let written = match buffer[..len].iter().all(|byte| *byte == 0) {
+                let written = match is_blank(&buffer[..len]) {
                     true => file.seek_relative(len as i64),
                     false => file.write_all(&buffer[..len]),
                 };
@@ -220,6 +253,20 @@ fn save(node: &Node, path: &str, target: &Path, buffer: &mut [u8]) -> Result<Opt
                 .map_err(Error::at(target))
         }
     }
+}
+
+#[cfg(unix)]
+fn is_sparse(metadata: &fs::Metadata) -> bool {
+    std::os::unix::fs::MetadataExt::blocks(metadata) * 512 < metadata.len()
+}
+
+#[cfg(not(unix))]
+fn is_sparse(_: &fs::Metadata) -> bool {
+    false
+}
+
+fn is_blank(data: &[u8]) -> bool {
+    data.iter().all(|byte| *byte == 0)
 }
 
 fn root(store: &Arc<Store>) -> Dir {

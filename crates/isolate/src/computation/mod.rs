@@ -123,6 +123,10 @@ impl Computation {
         Ok(permit.round)
     }
 
+    pub(crate) fn withdraw(&mut self, input: &GuestPath) {
+        self.current.inputs.remove(input);
+    }
+
     pub(crate) fn has_program(&self, name: &Name) -> bool {
         self.programs.contains_key(name)
     }

@@ -118,6 +118,8 @@ impl Computation {
             return Err(denied(principal, action, path.as_str()));
         }
 
+        // A store has only its present state.
+        let wants_the_present = round.is_none_or(|round| round == self.round());
         let writes_here = |name: &&Name| {
             policy
                 .results_of(name)
@@ -140,7 +142,9 @@ impl Computation {
         };
         let entries =
             policy.files.iter().filter(|(root, it)| near(root) && it.readers.contains(principal));
-        for (root, _) in entries.filter(|(root, _)| policy.store_of(root).is_some()) {
+        for (root, _) in
+            entries.filter(|(root, _)| wants_the_present && policy.store_of(root).is_some())
+        {
             // What a run has half written is no more its output in a store than elsewhere.
             let changes = |program: &Name| policy.changes(program, root);
             match self.check_idle(changes) {

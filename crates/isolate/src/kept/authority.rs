@@ -11,10 +11,11 @@ use cloister_store::KeyHolder;
 use cloister_wire::{Head, boot::Notice};
 use tokio::{
     runtime::Handle,
+    task::block_in_place,
     time::{Instant, sleep, timeout},
 };
 
-use crate::{Host, upkeep::Upkeep};
+use crate::{Host, envoy::Envoy};
 
 /// How long an outage is waited out, and how long one try may take.
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -23,7 +24,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 
 /// A connection that is made again whenever it breaks.
 pub(super) struct Line<H: Host> {
-    upkeep: Arc<Upkeep<H>>,
+    envoy: Arc<Envoy<H>>,
     session: Option<Session<H::Connection, KeyOnly>>,
 }
 
@@ -36,8 +37,8 @@ pub(super) struct Holder<H: Host> {
 }
 
 impl<H: Host> Line<H> {
-    pub(super) fn new(upkeep: &Arc<Upkeep<H>>) -> Self {
-        Self { upkeep: upkeep.clone(), session: None }
+    pub(super) fn new(envoy: &Arc<Envoy<H>>) -> Self {
+        Self { envoy: envoy.clone(), session: None }
     }
 
     /// Every request can be repeated without harm.
@@ -56,7 +57,7 @@ impl<H: Host> Line<H> {
             }
             // The first failure may be only a connection that the authority closed as idle.
             if !pause.is_zero() {
-                self.upkeep
+                self.envoy
                     .host
                     .notify(Notice::Trouble(format!("waiting for the authority: {error}")));
             }
@@ -70,11 +71,11 @@ impl<H: Host> Line<H> {
         let mut session = match self.session.take() {
             Some(session) => session,
             None => {
-                let mut session = self.upkeep.apply(Errand::Stores).await?;
+                let mut session = self.envoy.apply(Errand::Stores).await?;
                 let Reply::Welcome(time) = session.receive().await? else {
                     return Err(cloister_channel::Error::Malformed.into());
                 };
-                self.upkeep.recognise(session.peer_key(), time).map(|()| session)?
+                self.envoy.recognise(session.peer_key(), time).map(|()| session)?
             }
         };
         session.send(request).await?;
@@ -87,7 +88,7 @@ impl<H: Host> Line<H> {
 impl<H: Host> KeyHolder for Holder<H> {
     fn advance(&mut self, head: Head) -> Result<(), cloister_store::Error> {
         let request = Request::Advance { store: self.store.clone(), epoch: self.epoch, head };
-        match self.runtime.block_on(self.line.ask(&request)) {
+        match block_in_place(|| self.runtime.block_on(self.line.ask(&request))) {
             Ok(Reply::Done) => Ok(()),
             Ok(_) => Err(cloister_store::Error::Fenced),
             Err(reason) => Err(cloister_store::Error::Outage(reason)),

@@ -80,7 +80,11 @@ impl Kept {
             match node.kind() {
                 _ if path.covering(policy.inputs()).is_some() => {}
                 Kind::Directory => {
-                    pending.extend(publish::children(&path, node)?);
+                    pending.extend(
+                        publish::children(&path, node)?
+                            .into_iter()
+                            .filter_map(|(path, node)| Some((path?, node))),
+                    );
                     overlay.insert(path, None);
                 }
                 Kind::File => overlay.insert(path, Some((node.stat()?.size, node))),

@@ -5,7 +5,7 @@ use std::{error::Error, sync::Arc, time::Duration};
 
 use cloister_attest::Expected;
 use cloister_channel::{
-    Application, Approvals, Connector, Predecessor, Unverified,
+    Application, Approvals, Predecessor, Unverified,
     custody::{Legacy, Reply, Request},
 };
 use cloister_policy::{KeySource, Policy};
@@ -17,8 +17,8 @@ use tokio::{
 
 use crate::{
     Host, Peer,
+    envoy::Envoy,
     instance::{Instance, off_thread},
-    upkeep::Upkeep,
 };
 
 const DEADLINE: Duration = Duration::from_secs(45);
@@ -44,14 +44,13 @@ pub(crate) async fn hand_over(
 
 /// The successor's side.
 pub(super) async fn take_over<H: Host>(
-    upkeep: &Upkeep<H>,
+    envoy: &Envoy<H>,
     old: &Predecessor,
     approvals: &Approvals,
 ) -> Result<Vec<Legacy>, Box<dyn Error + Send + Sync>> {
-    let instance = &upkeep.instance;
+    let instance = &envoy.instance;
     let conversation = async {
-        let stream = upkeep.host.dial(Peer::Predecessor).await?;
-        let unverified = Connector::new(&upkeep.identity).connect(stream).await?;
+        let unverified = envoy.dial(Peer::Predecessor).await?;
         let expected = Expected::of(old.policy(), instance.clock.now());
         let mut session = unverified
             .apply_to(&expected, &instance.prover, &instance.policy.canonical_form())

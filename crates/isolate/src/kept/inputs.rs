@@ -92,6 +92,7 @@ impl Drop for Staged {
 
 impl Kept {
     /// The inputs that are in for `round`. A successor takes over those that have the same writer.
+    /// The others are deleted, or a program could still read them as ordinary files.
     pub(super) fn load_inputs(
         &self,
         policy: &Policy,
@@ -108,7 +109,7 @@ impl Kept {
                 .is_some_and(|input| input.writer == record.writer);
             if !is_input || round != if record.policy == policy.digest() { record.round } else { 1 }
             {
-                self.records.remove(&path)?;
+                self.discard(&record.path).and_then(|()| self.records.remove(&path))?;
                 continue;
             }
             let mut bundle = Bundle::builder(&record.path, &quota_of(&record.writer))?;
@@ -134,12 +135,16 @@ impl Kept {
         if self.records.find(&record.staged_at)?.is_none() {
             return Ok(());
         }
-        let (records, discarded) = (&self.records.0, Records::staging_path());
+        self.discard(&record.path)?;
         let (parent, name) = self.place_of(&record.path)?;
+        self.records.0.rename(&record.staged_at, &parent, name)
+    }
+
+    fn discard(&self, input: &GuestPath) -> Result<()> {
+        let ((parent, name), discarded) = (self.place_of(input)?, Records::staging_path());
         if absent_as_none(parent.find(name, false))?.is_some() {
-            parent.rename(name, records, &discarded)?;
+            parent.rename(name, &self.records.0, &discarded)?;
         }
-        records.rename(&record.staged_at, &parent, name)?;
         self.records.remove(&discarded)
     }
 }

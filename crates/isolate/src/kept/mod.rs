@@ -7,6 +7,7 @@ mod inputs;
 mod opening;
 mod programs;
 mod records;
+mod resuming;
 mod runs;
 
 use std::{collections::BTreeMap, sync::Arc};
@@ -52,6 +53,13 @@ impl Stores {
 
     pub(crate) fn all(&self) -> impl Iterator<Item = &Arc<Kept>> {
         self.open.values()
+    }
+
+    /// Fails if one of them has stopped for good.
+    pub(crate) fn check(&self) -> Result<(), Refusal> {
+        self.all().try_for_each(|kept| {
+            kept.store.failure().map_or(Ok(()), |cause| Err(kept.refusal(cause)))
+        })
     }
 
     /// The one that keeps the programs.

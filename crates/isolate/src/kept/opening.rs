@@ -1,16 +1,15 @@
-//! Gets the keys, opens the stores, and takes up the computation where they show it to be.
+//! Gets the keys, and opens the stores.
 
-use std::{collections::BTreeMap, fmt::Display, sync::Arc};
+use std::sync::Arc;
 
-use cloister_attest::Purpose;
 use cloister_channel::{
     Approvals,
     custody::{Reply, Request},
 };
-use cloister_policy::{Digest, GuestPath, KeySource};
+use cloister_policy::{GuestPath, KeySource};
 use cloister_store::{Disk, Error, KeyHolder, Lease, Options, Store};
 use cloister_wire::{
-    Entry, StoreKey,
+    Head, StoreKey,
     boot::{Opened, Remedy, Unopened},
 };
 use tokio::runtime::Handle;
@@ -19,25 +18,34 @@ use super::{
     Kept, Stores,
     authority::{Holder, Line},
     handover::take_over,
-    programs::Found,
+    resuming::resume,
 };
-use crate::{Host, bundle::Bundle, upkeep::Upkeep};
+use crate::{Host, envoy::Envoy};
 
 type Result<T> = std::result::Result<T, Unopened>;
 
 struct Opener<'a, H> {
-    upkeep: &'a Arc<Upkeep<H>>,
+    envoy: &'a Arc<Envoy<H>>,
     approvals: &'a Approvals,
     runtime: Handle,
 }
 
+/// A store that the disk has at the `head` that the authority wants.
+struct Located<H: Host> {
+    line: Line<H>,
+    store: GuestPath,
+    disk: Arc<dyn Disk>,
+    lease: Lease,
+    head: Head,
+}
+
 /// Blocks, so it must be called off the threads that serve connections.
 pub(crate) fn open_stores<H: Host>(
-    upkeep: &Arc<Upkeep<H>>,
+    envoy: &Arc<Envoy<H>>,
     approvals: &Approvals,
     has_predecessor: bool,
 ) -> Result<Opened> {
-    let opener = Opener { upkeep, approvals, runtime: Handle::current() };
+    let opener = Opener { envoy, approvals, runtime: Handle::current() };
     // The authority's succession cannot be undone, and would keep the old policy from starting. So
     // it comes after the step that needs the old isolate.
     let mut open = opener.sealed_to_the_platform(has_predecessor)?;
@@ -48,14 +56,14 @@ pub(crate) fn open_stores<H: Host>(
     };
 
     let roots = stores.all().map(|kept| (kept.path.clone(), kept.store.head())).collect();
-    let (programs, compiled) = opener.resume(&stores)?;
-    upkeep.instance.set_stores(stores);
+    let (programs, compiled) = resume(&envoy.instance, &stores)?;
+    envoy.instance.set_stores(stores);
     Ok(Opened { roots, programs, compiled })
 }
 
 impl<H: Host> Opener<'_, H> {
     fn sealed_to_the_platform(&self, has_predecessor: bool) -> Result<Vec<Kept>> {
-        let (instance, policy) = (&self.upkeep.instance, &self.upkeep.instance.policy);
+        let policy = &self.envoy.instance.policy;
         let old = self
             .approvals
             .predecessor(policy)
@@ -69,14 +77,16 @@ impl<H: Host> Opener<'_, H> {
                 ));
             }
             (Some(old), true) => {
-                (self.runtime.block_on(take_over(self.upkeep, old, self.approvals))).map_err(
-                    |error| {
-                        Unopened::new(
+                match self.runtime.block_on(take_over(self.envoy, old, self.approvals)) {
+                    Ok(legacies) => legacies,
+                    Err(_) if self.has_taken_over() => Vec::new(),
+                    Err(error) => {
+                        return Err(Unopened::new(
                             format_args!("the predecessor hands nothing over: {error}"),
                             Remedy::Predecessor,
-                        )
-                    },
-                )?
+                        ));
+                    }
+                }
             }
         };
         let open = |path: &GuestPath| {
@@ -93,12 +103,7 @@ impl<H: Host> Opener<'_, H> {
                     Remedy::Predecessor,
                 ));
             }
-            let key = StoreKey::of_store(
-                &instance.sealing_secret,
-                policy.digest(),
-                &instance.prover.subject().isolate,
-                path,
-            );
+            let key = self.platform_key(path);
             // A store that is already under the new key has moved on from the predecessor's head.
             let head =
                 legacy.filter(|_| !Store::opens_with(&*disk, &key)).map(|legacy| legacy.head);
@@ -120,101 +125,74 @@ impl<H: Host> Opener<'_, H> {
     }
 
     fn held_by_the_authority(&self) -> Result<Vec<Kept>> {
-        let policy = &self.upkeep.instance.policy;
+        let policy = &self.envoy.instance.policy;
         // The disks come first, so that a second start by mistake does not fence the first.
         let disks =
             policy.stores_keyed_by(KeySource::Authority).map(|path| Ok((path, self.disk(path)?)));
         let disks = disks.collect::<Result<Vec<_>>>()?;
         if policy.authority.is_some() && self.approvals.name_a_successor() {
-            self.ask(&mut Line::new(self.upkeep), &Request::Succeed(self.approvals.clone()))?;
+            self.ask(&mut Line::new(self.envoy), &Request::Succeed(self.approvals.clone()))?;
         }
-        let open = |(path, disk): (&GuestPath, _)| {
-            let (mut line, store) = (Line::new(self.upkeep), path.clone());
-            let request = Request::Open { store: store.clone(), approvals: self.approvals.clone() };
-            let Reply::Opened { key, earlier, epoch, head } = self.ask(&mut line, &request)? else {
-                return Err(Unopened::new(
-                    "the authority's answer makes no sense",
-                    Remedy::Authority,
-                ));
-            };
-            let holder = Box::new(Holder { line, store, epoch, runtime: self.runtime.clone() });
-            self.open(path, disk, &Lease { key, earlier, head: Some(head) }, holder, None)
-                .map_err(|error| unopened(path, error))
-        };
-        disks.into_iter().map(open).collect()
+        // No store is claimed or made until all have been found as they should be. A start that
+        // fails then fences nobody, spends no approval, and leaves the policy unused.
+        let found = disks
+            .into_iter()
+            .map(|(path, disk)| self.find(path, disk))
+            .collect::<Result<Vec<_>>>()?;
+        found.into_iter().map(|found| self.claim(found)).collect()
     }
 
-    /// Returns how many programs were kept, and how many of them had to be compiled again.
-    fn resume(&self, stores: &Stores) -> Result<(usize, usize)> {
-        let (instance, policy) = (&self.upkeep.instance, &self.upkeep.instance.policy);
-        let mut runs = BTreeMap::new();
-        for kept in stores.all() {
-            kept.load_runs(policy, &mut runs)
-                .and_then(|()| kept.prune_programs(policy))
-                .map_err(kept.unreadable())?;
-        }
-        let round = instance.computation.lock().resume(runs);
-        for kept in stores.all() {
-            let inputs = kept.load_inputs(policy, round, |writer| instance.quotas[writer].clone());
-            inputs
-                .map_err(kept.unreadable())?
-                .into_iter()
-                .for_each(|input| instance.computation.lock().resume_input(input));
-        }
-        let counts =
-            stores.of_programs(policy).map_or(Ok((0, 0)), |kept| self.resume_programs(kept))?;
-        stores
-            .all()
-            .try_for_each(|kept| kept.store.sync().map_err(|error| unopened(&kept.path, error)))?;
-        Ok(counts)
-    }
-
-    fn resume_programs(&self, kept: &Kept) -> Result<(usize, usize)> {
-        let (instance, mut counts) = (&self.upkeep.instance, (0, 0));
-        let failed = |error: &dyn Display| {
-            Unopened::new(format_args!("a kept program cannot be loaded: {error}"), Remedy::Disk)
+    fn find(&self, store: &GuestPath, disk: Arc<dyn Disk>) -> Result<Located<H>> {
+        let (mut line, request) = (
+            Line::new(self.envoy),
+            Request::Open { store: store.clone(), approvals: self.approvals.clone() },
+        );
+        let Reply::Opened { key, earlier, head, known } = self.ask(&mut line, &request)? else {
+            return Err(nonsense());
         };
-        for (name, rules) in &instance.policy.programs {
-            let compiler = instance.compiler(name).map_err(|error| failed(&error))?;
-            let Some(Found { module, compiled }) =
-                kept.load_program(instance, name, &compiler).map_err(kept.unreadable())?
-            else {
-                continue;
-            };
-            let wasm = cloister_fs::read_all(&module).map_err(kept.unreadable())?;
-            if Digest::of(&wasm) != rules.digest {
-                continue;
+        let lease = Lease { key, earlier, head: Some(head) };
+        match Store::inspect(disk.clone(), &lease, Options::default()) {
+            Ok(_) => Ok(Located { line, store: store.clone(), disk, lease, head }),
+            Err(Error::Mismatch { found, .. }) if head != known => {
+                let reason = format_args!(
+                    "the store {store} is not at the root that was approved\n  found     {found}\n  approved  {head}"
+                );
+                Err(Unopened::new(reason, Remedy::Disk))
             }
-            let program = match compiled {
-                Some(program) => program,
-                None => {
-                    // Why it fails could quote the module, so that is left for its provider to hear.
-                    let Ok(program) = compiler.compile(&wasm) else { continue };
-                    let attestation = self
-                        .runtime
-                        .block_on(instance.prover.prove(&Purpose::Receipt))
-                        .map_err(|error| failed(&error))?;
-                    // Without room for the code, the next start compiles again.
-                    let _ = kept.keep_code(instance, name, &compiler, &program, attestation);
-                    counts.1 += 1;
-                    program
-                }
-            };
-            let path = GuestPath::of_program(name);
-            let mut bundle = Bundle::builder(&path, &instance.quotas[&rules.provider])
-                .map_err(kept.unreadable())?;
-            bundle.restore(
-                Entry { path, size: wasm.len() as u64, digest: rules.digest },
-                Some(module),
-            );
-            instance.computation.lock().install(name, program, bundle.finish());
-            counts.0 += 1;
+            Err(error) => Err(unopened(store, error)),
         }
-        Ok(counts)
+    }
+
+    fn claim(&self, Located { mut line, store, disk, lease, head }: Located<H>) -> Result<Kept> {
+        let request =
+            Request::Claim { store: store.clone(), approvals: self.approvals.clone(), head };
+        let Reply::Claimed(epoch) = self.ask(&mut line, &request)? else {
+            return Err(nonsense());
+        };
+        let holder =
+            Box::new(Holder { line, store: store.clone(), epoch, runtime: self.runtime.clone() });
+        self.open(&store, disk, &lease, holder, None).map_err(|error| unopened(&store, error))
+    }
+
+    fn has_taken_over(&self) -> bool {
+        let mut stores = self.envoy.instance.policy.stores_keyed_by(KeySource::Platform);
+        stores.all(|path| {
+            self.disk(path).is_ok_and(|disk| Store::opens_with(&*disk, &self.platform_key(path)))
+        })
+    }
+
+    fn platform_key(&self, store: &GuestPath) -> StoreKey {
+        let instance = &self.envoy.instance;
+        StoreKey::of_store(
+            &instance.sealing_secret,
+            instance.policy.digest(),
+            &instance.prover.subject().isolate,
+            store,
+        )
     }
 
     fn disk(&self, store: &GuestPath) -> Result<Arc<dyn Disk>> {
-        self.upkeep.host.disk(store).map_err(|error| unopened(store, error.into()))
+        self.envoy.host.disk(store).map_err(|error| unopened(store, error.into()))
     }
 
     fn ask(&self, line: &mut Line<H>, request: &Request) -> Result<Reply> {
@@ -240,7 +218,7 @@ impl<H: Host> Opener<'_, H> {
         platform_key: Option<StoreKey>,
     ) -> std::result::Result<Kept, Error> {
         let options = Options {
-            cache: self.upkeep.instance.policy.stores[path].cache.0,
+            cache: self.envoy.instance.policy.stores[path].cache.0,
             ..Options::default()
         };
         let store = Store::open(disk, lease, holder, options)?;
@@ -249,13 +227,7 @@ impl<H: Host> Opener<'_, H> {
     }
 }
 
-impl Kept {
-    fn unreadable(&self) -> impl Fn(cloister_fs::Error) -> Unopened {
-        |error| unopened(&self.path, self.store.failure().unwrap_or(error.into()))
-    }
-}
-
-fn unopened(store: &GuestPath, error: Error) -> Unopened {
+pub(super) fn unopened(store: &GuestPath, error: Error) -> Unopened {
     let remedy = match error {
         Error::Mismatch { expected, found } => {
             Remedy::Root { store: store.clone(), found, expected }
@@ -266,4 +238,8 @@ fn unopened(store: &GuestPath, error: Error) -> Unopened {
         _ => Remedy::Disk,
     };
     Unopened::new(format_args!("the store {store} cannot be opened: {error}"), remedy)
+}
+
+fn nonsense() -> Unopened {
+    Unopened::new("the authority's answer makes no sense", Remedy::Authority)
 }

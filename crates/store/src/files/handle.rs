@@ -6,7 +6,7 @@ use cloister_fs::{
     Clock, DirEntry, Error, Inode, Kind, MAX_PATH_LEN, Mode, New, Node, Result, Stat, Times,
 };
 
-use super::{Files, records::Attributes};
+use super::{Files, locks::is_lock, records::Attributes};
 use crate::{Store, volume::Demand};
 
 /// How many entries of a directory are fetched at a time.
@@ -16,6 +16,8 @@ const BATCH: usize = 128;
 #[derive(Clone, Debug, Default)]
 pub struct Grants {
     writable: bool,
+    /// A second name could end up in another grant, which would then share the file.
+    allows_links: bool,
     below: BTreeMap<String, Arc<Grants>>,
 }
 
@@ -32,12 +34,14 @@ struct Mount {
     device: u64,
     clock: Arc<Clock>,
     nothing: Arc<Grants>,
+    /// Lasts as long as the program has any handle.
+    life: Arc<()>,
 }
 
 impl Grants {
-    /// Lets it write anywhere.
+    /// Lets it write anywhere, and make hard links.
     pub fn all() -> Self {
-        Self { writable: true, below: BTreeMap::new() }
+        Self { writable: true, allows_links: true, below: BTreeMap::new() }
     }
 
     /// Makes `path`, which is relative, a grant of its own, which no link leads into or out of.
@@ -58,8 +62,13 @@ impl Handle {
         device: u64,
         clock: Arc<Clock>,
     ) -> Node {
-        let mount =
-            Arc::new(Mount { store: store.clone(), device, clock, nothing: Arc::default() });
+        let mount = Arc::new(Mount {
+            store: store.clone(),
+            device,
+            clock,
+            nothing: Arc::default(),
+            life: Arc::new(()),
+        });
         Arc::new(Self {
             mount,
             inode,
@@ -209,6 +218,9 @@ impl Inode for Handle {
 
     fn lookup(&self, name: &str) -> Result<Node> {
         let place = (self.directory()?, name);
+        if self.grants.writable && is_lock(name) {
+            self.change(Demand::Remove, |files, now| files.break_stale_lock(place, now))?;
+        }
         let link =
             self.read(|files| Ok(files.find(place)?.inspect(|link| files.hold(link.inode))))?;
         link.map(|link| self.child(name, link.inode, link.kind)).ok_or(Error::NotFound)
@@ -244,13 +256,21 @@ impl Inode for Handle {
     fn create(&self, name: &str, new: New<'_>) -> Result<Node> {
         let place = (self.directory()?, name);
         let inode = self.change(Demand::Add(0), |files, now| {
-            files.create(place, new, now).inspect(|inode| files.hold(*inode))
+            let inode = files.create(place, new, now)?;
+            files.hold(inode);
+            if new.kind() == Kind::Directory && is_lock(name) {
+                files.note_lock(inode, &self.mount.life);
+            }
+            Ok(inode)
         })?;
         Ok(self.child(name, inode, new.kind()))
     }
 
     fn link(&self, name: &str, target: Node) -> Result<()> {
         let (place, inode) = ((self.directory()?, name), self.sibling(&target)?);
+        if self.grants.writable && !self.grants.allows_links {
+            return Err(Error::NotPermitted);
+        }
         self.change(Demand::Add(0), |files, now| files.link(place, inode, now))
     }
 

@@ -2,6 +2,7 @@
 
 mod census;
 mod handle;
+mod locks;
 mod names;
 mod records;
 
@@ -42,6 +43,7 @@ impl Files<'_> {
         let Some(inode) = self.0.doomed.pop() else {
             return Ok(());
         };
+        self.0.locks.remove(&inode);
         self.apply(Change::Cut { file: inode, len: 0 })?;
         self.apply(Change::Delete { key: &prefix(inode, Part::Attributes) })?;
         self.apply(Change::Delete { key: &key(LEDGER, Part::Name, &inode.to_be_bytes()) })

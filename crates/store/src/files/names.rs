@@ -151,7 +151,7 @@ impl Files<'_> {
         })
     }
 
-    fn has_children(&mut self, link: Link) -> Result<bool> {
+    pub(super) fn has_children(&mut self, link: Link) -> Result<bool> {
         Ok(link.kind == Kind::Directory && !self.entries(link.inode, 0, 1)?.is_empty())
     }
 
