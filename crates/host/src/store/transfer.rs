@@ -134,11 +134,8 @@ pub fn remove(store: &Arc<Store>, path: &str, recursive: bool) -> Result<usize, 
     }
     doomed.retain(|path| path != "//" || !recursive);
     let remove = |path: &String| {
-        if path.ends_with('/') { Dir::remove_dir } else { Dir::remove_file }(
-            &root,
-            &format!(".{path}"),
-        )
-        .map_err(inside(path))
+        let remove = if path.ends_with('/') { Dir::remove_dir } else { Dir::remove_file };
+        remove(&root, &format!(".{path}")).map_err(inside(path))
     };
     doomed.iter().rev().try_for_each(remove).map(|()| doomed.len())
 }
