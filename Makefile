@@ -12,7 +12,7 @@ build:
 	cargo build --release --locked
 
 test: guests
-	cargo test --workspace --locked
+	cargo test --workspace --locked --all-features
 
 guests:
 	scripts/install-tools test
@@ -22,10 +22,13 @@ lint:
 	scripts/install-tools lint
 	cargo fmt --all --check
 	cargo fmt --manifest-path fuzz/Cargo.toml --check
+	cargo fmt --manifest-path tests/guests/inside/Cargo.toml --check
+	ruff check examples tests/guests
+	cargo clippy --workspace --all-targets --locked --all-features -- -D warnings
 	cargo clippy --workspace --all-targets --locked -- -D warnings
 	cargo clippy --manifest-path fuzz/Cargo.toml --all-targets --locked --target-dir target -- -D warnings
-	cargo deny --locked check bans licenses sources
-	shellcheck .ci/run scripts/*
+	cargo deny --locked --all-features check bans licenses sources
+	shellcheck .ci/run scripts/* examples/*/run
 	scripts/check-floors
 
 # Apart from `lint`, because it needs the network, and its verdict changes from day to day.
@@ -38,7 +41,11 @@ dist: build
 
 bench: guests
 	scripts/install-tools bench
-	cargo bench --locked --package cloister-cli --bench peers -- $(NAME)
+ifneq ($(filter services%,$(NAME)),)
+	scripts/install-tools services
+	$(MAKE) --silent -C tests/guests inside
+endif
+	cargo bench --locked --all-features --package cloister-cli --bench peers -- $(NAME)
 
 # The property tests, for longer and from a fresh seed.
 soak: guests

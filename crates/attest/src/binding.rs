@@ -76,8 +76,8 @@ pub struct Expected<'a> {
     pub trust: &'a Trust,
     /// The digest of the policy that it must enforce.
     pub policy: Digest,
-    /// Its name in that policy.
-    pub isolate: &'a str,
+    /// Its name in that policy. Without one any will do, since each takes only what is its own.
+    pub isolate: Option<&'a str>,
     /// The time to judge its evidence at.
     pub at: Timestamp,
 }
@@ -102,11 +102,8 @@ impl Attestation {
         if subject.policy != expected.policy {
             return Err(Error::WrongPolicy { expected: expected.policy, actual: subject.policy });
         }
-        if subject.isolate != expected.isolate {
-            return Err(Error::WrongIsolate {
-                expected: expected.isolate.into(),
-                actual: subject.isolate,
-            });
+        if let Some(name) = expected.isolate.filter(|name| *name != subject.isolate) {
+            return Err(Error::WrongIsolate { expected: name.into(), actual: subject.isolate });
         }
         Ok(Verified { subject, claims })
     }
@@ -138,9 +135,14 @@ impl Subject {
 }
 
 impl<'a> Expected<'a> {
-    /// The one isolate of `policy`.
+    /// An isolate of `policy`.
     pub fn of(policy: &'a Policy, at: Timestamp) -> Self {
-        Self { trust: &policy.trust, policy: policy.digest(), isolate: "", at }
+        Self {
+            trust: &policy.trust,
+            policy: policy.digest(),
+            isolate: policy.isolates.is_empty().then_some(""),
+            at,
+        }
     }
 }
 

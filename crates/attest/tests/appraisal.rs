@@ -28,7 +28,7 @@ fn attest(purpose: &Purpose) -> Attestation {
 }
 
 fn expected(trust: &Trust) -> Expected<'_> {
-    Expected { trust, policy: POLICY, isolate: "", at: Timestamp::from_unix(0) }
+    Expected { trust, policy: POLICY, isolate: None, at: Timestamp::from_unix(0) }
 }
 
 #[test]
@@ -79,7 +79,7 @@ fn only_the_expected_isolate_on_a_named_platform_is_accepted() {
         Error::WrongPolicy { .. }
     ));
     assert!(matches!(
-        refusal(Expected { isolate: "other", ..expected(&trust) }),
+        refusal(Expected { isolate: Some("other"), ..expected(&trust) }),
         Error::WrongIsolate { .. }
     ));
 }

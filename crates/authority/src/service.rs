@@ -196,7 +196,11 @@ impl Authority {
         let Application { mut session, policy, .. } = application;
         let mut ancestry = self.custody.ancestry(policy.digest(), None).ok()?;
         ancestry.drain(MAX_NAMES.min(ancestry.len() - 1)..ancestry.len() - 1);
-        let names: Vec<_> = ancestry.into_iter().map(Policy::dns_name_of).collect();
+        let mut names: Vec<_> = ancestry.into_iter().map(Policy::dns_name_of).collect();
+        // A stock client asks for a service by putting its name in front.
+        if policy.programs.values().any(|program| program.listen.is_some()) {
+            names.extend(names.clone().into_iter().map(|name| format!("*.{name}")));
+        }
 
         // The handshake showed that the isolate holds this key, and its evidence binds it.
         let key = session.peer_key().public_key()?;

@@ -15,12 +15,12 @@ use std::{
 use cloister_attest::{
     Attestation, Expected, PROTOCOL_VERSION, Purpose, Role, Timestamp, Verified,
 };
-use cloister_policy::{Digest, Policy};
+use cloister_policy::{Digest, Name, Policy};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
-use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite, BufReader, ReadBuf};
+use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite, ReadBuf};
 use tokio_rustls::TlsStream;
 
-use crate::{Error, PeerKey, Prover, custody, frame};
+use crate::{Buffered, Error, PeerKey, Prover, custody, frame};
 
 /// Room for a hardware quote with its collateral.
 const MAX_EVIDENCE_LEN: u32 = 1 << 20;
@@ -39,7 +39,7 @@ const MAX_QUESTION_LEN: u32 = 1 << 10;
 /// }
 /// ```
 pub struct Unverified<S> {
-    stream: TlsStream<BufReader<S>>,
+    stream: TlsStream<Buffered<S>>,
     role: Role,
     own_key: Digest,
     peer_key: PeerKey,
@@ -48,7 +48,7 @@ pub struct Unverified<S> {
 
 /// A connection that carries application data to a `Peer`: [`Verified`] or [`KeyOnly`].
 pub struct Session<S, Peer> {
-    stream: TlsStream<BufReader<S>>,
+    stream: TlsStream<Buffered<S>>,
     peer_key: PeerKey,
     peer: Peer,
 }
@@ -78,10 +78,25 @@ pub struct Application<S> {
     pub errand: Errand,
 }
 
-/// Who has called an isolate, and has been given its evidence or has not asked.
-pub enum Caller<S> {
-    /// A principal, or anyone else who has no evidence to give.
-    Client(Session<S, KeyOnly>),
+/// Which service a connection is for.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Call {
+    /// Its name.
+    pub service: Name,
+    /// The program that calls, if the caller is an isolate.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub program: Option<Name>,
+}
+
+/// Who has connected to an isolate, and has been given its evidence or has not asked.
+pub enum Arrival<S> {
+    /// A principal, or anyone else who has no evidence to give, with the service that it asked for.
+    /// If it did, it waits to be told whether it may.
+    Client(Session<S, KeyOnly>, Option<Name>),
+    /// A client that relies on the certificate, with the service that its server name spells.
+    Stock(Session<S, KeyOnly>, Option<Name>),
+    /// An isolate of the same policy, with the service that it asks for and the program that does.
+    Program(Box<Session<S, Verified>>, Name, Name),
     /// Another isolate, which is about to apply.
     Applicant(Unverified<S>),
 }
@@ -98,6 +113,9 @@ struct Message {
     /// From an applicant that wants more than a certificate.
     #[serde(skip_serializing_if = "Option::is_none")]
     errand: Option<Errand>,
+    /// From a client that wants a service.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    call: Option<Call>,
     /// Why an applicant is turned away.
     #[serde(skip_serializing_if = "Option::is_none")]
     refusal: Option<String>,
@@ -110,32 +128,68 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Unverified<S> {
         expected: &Expected<'_>,
         prover: Option<&Prover>,
     ) -> Result<Session<S, Verified>, Error> {
-        let peer = self.exchange(Some(expected), prover).await?.ok_or(Error::NoEvidence)?;
+        let peer = self.exchange(Some(expected), prover, None).await?.ok_or(Error::NoEvidence)?;
+        Ok(self.into_session(peer))
+    }
+
+    /// The same, for a connection to one of its services. Its first message says whether that is allowed.
+    pub async fn call(
+        mut self,
+        expected: &Expected<'_>,
+        prover: Option<&Prover>,
+        call: Call,
+    ) -> Result<Session<S, Verified>, Error> {
+        let peer =
+            self.exchange(Some(expected), prover, Some(call)).await?.ok_or(Error::NoEvidence)?;
         Ok(self.into_session(peer))
     }
 
     /// Gives evidence to a peer that has none to give, such as a principal.
     pub async fn prove(mut self, prover: &Prover) -> Result<Session<S, KeyOnly>, Error> {
-        self.exchange(None, Some(prover)).await?;
+        self.exchange(None, Some(prover), None).await?;
         Ok(self.into_session(KeyOnly))
     }
 
-    /// The same for an isolate's server. If it `admits_stock_clients`, one that starts to speak
-    /// anything else is taken to rely on the certificate.
+    /// The same for an isolate of `policy`. Where that admits stock clients, one that names a service
+    /// or starts to speak anything else is taken to rely on the certificate.
     pub async fn answer(
         mut self,
         prover: &Prover,
-        admits_stock_clients: bool,
-    ) -> Result<Caller<S>, Error> {
-        // A message starts with its length, and no HTTP request with a zero.
-        if admits_stock_clients
-            && self.stream.fill_buf().await.map_err(Error::Exchange)?.first() != Some(&0)
-        {
-            return Ok(Caller::Client(self.into_session(KeyOnly)));
+        policy: &Policy,
+        at: Timestamp,
+    ) -> Result<Arrival<S>, Error> {
+        if policy.admits_stock_clients() {
+            let TlsStream::Server(stream) = &self.stream else { return Err(Error::Malformed) };
+            let label =
+                stream.get_ref().1.server_name().and_then(|name| Some(name.split_once('.')?.0));
+            let service = label
+                .and_then(|label| policy.programs.get_key_value(label))
+                .filter(|(_, it)| it.listen.is_some());
+            // A message starts with its length, and no HTTP request with a zero.
+            if service.is_some()
+                || self.stream.fill_buf().await.map_err(Error::Exchange)?.first() != Some(&0)
+            {
+                return Ok(Arrival::Stock(
+                    self.into_session(KeyOnly),
+                    service.map(|(name, _)| name.clone()),
+                ));
+            }
         }
-        Ok(match self.answer_question(Some(prover), false).await? {
-            Some(Errand::Stores) => Caller::Applicant(self),
-            _ => Caller::Client(self.into_session(KeyOnly)),
+        let question = self.receive(MAX_QUESTION_LEN).await?;
+        let is_program = question.call.as_ref().is_some_and(|call| call.program.is_some());
+        let peer = self
+            .answer_question(
+                &question,
+                is_program.then(|| Expected::of(policy, at)).as_ref(),
+                Some(prover),
+            )
+            .await?;
+        Ok(match (question.call, peer) {
+            _ if question.errand == Some(Errand::Stores) => Arrival::Applicant(self),
+            (Some(Call { service, program: Some(program) }), Some(peer)) => {
+                Arrival::Program(self.into_session(peer).into(), service, program)
+            }
+            (call, _) => Arrival::Client(self.into_session(KeyOnly), call.map(|call| call.service)),
         })
     }
 
@@ -200,7 +254,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Unverified<S> {
     }
 
     pub(crate) fn new(
-        stream: TlsStream<BufReader<S>>,
+        stream: TlsStream<Buffered<S>>,
         role: Role,
         own_key: Digest,
         exporter: [u8; 32],
@@ -222,11 +276,16 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Unverified<S> {
         &mut self,
         expected: Option<&Expected<'_>>,
         prover: Option<&Prover>,
+        call: Option<Call>,
     ) -> Result<Option<Verified>, Error> {
-        let asking = expected.is_some();
         match self.role {
             Role::Client => {
-                self.send(Message { wants_evidence: asking, ..Message::default() }).await?;
+                self.send(Message {
+                    wants_evidence: expected.is_some(),
+                    call,
+                    ..Message::default()
+                })
+                .await?;
                 let answer = self.receive(MAX_EVIDENCE_LEN).await?;
                 let server = self.appraise(expected, &answer)?;
                 if let Some(attestation) = self.attest_if_asked(&answer, prover).await? {
@@ -236,25 +295,30 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Unverified<S> {
                 Ok(server)
             }
             Role::Server => {
-                self.answer_question(prover, asking).await?;
-                if !asking {
-                    return Ok(None);
-                }
-                let answer = self.receive(MAX_EVIDENCE_LEN).await?;
-                self.appraise(expected, &answer)
+                let question = self.receive(MAX_QUESTION_LEN).await?;
+                self.answer_question(&question, expected, prover).await
             }
         }
     }
 
     async fn answer_question(
         &mut self,
+        question: &Message,
+        expected: Option<&Expected<'_>>,
         prover: Option<&Prover>,
-        asking: bool,
-    ) -> Result<Option<Errand>, Error> {
-        let question = self.receive(MAX_QUESTION_LEN).await?;
-        let attestation = self.attest_if_asked(&question, prover).await?;
-        self.send(Message { wants_evidence: asking, attestation, ..Message::default() }).await?;
-        Ok(question.errand)
+    ) -> Result<Option<Verified>, Error> {
+        let attestation = self.attest_if_asked(question, prover).await?;
+        self.send(Message {
+            wants_evidence: expected.is_some(),
+            attestation,
+            ..Message::default()
+        })
+        .await?;
+        if expected.is_none() {
+            return Ok(None);
+        }
+        let answer = self.receive(MAX_EVIDENCE_LEN).await?;
+        self.appraise(expected, &answer)
     }
 
     async fn send_application(
@@ -331,7 +395,7 @@ impl<S, Peer> Session<S, Peer> {
 }
 
 impl<S: AsyncRead + AsyncWrite + Unpin, Peer> Session<S, Peer> {
-    /// Sends one of the [`custody`] messages.
+    /// Sends a message, such as those of [`custody`].
     pub async fn send(&mut self, message: &impl Serialize) -> Result<(), Error> {
         frame::send(&mut self.stream, message).await
     }
@@ -353,31 +417,5 @@ impl<S: AsyncRead + AsyncWrite + Unpin, Peer: Unpin> AsyncRead for Session<S, Pe
 }
 
 impl<S: AsyncRead + AsyncWrite + Unpin, Peer: Unpin> AsyncWrite for Session<S, Peer> {
-    fn poll_write(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        buf: &[u8],
-    ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.stream).poll_write(cx, buf)
-    }
-
-    fn poll_write_vectored(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        bufs: &[io::IoSlice<'_>],
-    ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.stream).poll_write_vectored(cx, bufs)
-    }
-
-    fn is_write_vectored(&self) -> bool {
-        self.stream.is_write_vectored()
-    }
-
-    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_flush(cx)
-    }
-
-    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_shutdown(cx)
-    }
+    crate::delegate_writes!(stream);
 }

@@ -9,6 +9,7 @@
 pub mod custody;
 
 mod approval;
+mod buffered;
 mod error;
 mod exchange;
 mod frame;
@@ -19,8 +20,9 @@ mod roster;
 mod tls;
 
 pub use approval::{Approval, ApprovalError, Approvals, Consent, Predecessor};
+pub use buffered::Buffered;
 pub use error::Error;
-pub use exchange::{Application, Caller, Errand, KeyOnly, Session, Unverified};
+pub use exchange::{Application, Arrival, Call, Errand, KeyOnly, Session, Unverified};
 pub use identity::{Identity, KeyError, NewKey, PeerKey};
 pub use lobby::Lobby;
 pub use prover::Prover;

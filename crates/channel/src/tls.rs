@@ -25,15 +25,13 @@ use rustls::{
     sign::{CertifiedKey, SingleCertAndKey},
     version::TLS13,
 };
-use tokio::io::{AsyncRead, AsyncWrite, BufReader};
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
-use crate::{Error, Identity, Unverified};
+use crate::{Buffered, Error, Identity, Unverified};
 
 /// How much ciphertext may wait for the socket. More of it means fewer system calls.
 const SEND_BUFFER: usize = 256 << 10;
-/// rustls asks for ciphertext a few kilobytes at a time.
-const RECEIVE_BUFFER: usize = 64 << 10;
 
 pub(crate) static PROVIDER: LazyLock<Arc<CryptoProvider>> =
     LazyLock::new(|| Arc::new(rustls::crypto::aws_lc_rs::default_provider()));
@@ -82,11 +80,8 @@ impl Connector {
     ) -> Result<Unverified<S>, Error> {
         // An address is not sent as a server name, and no name is checked: evidence stands in.
         let unnamed = ServerName::from(Ipv4Addr::UNSPECIFIED);
-        let mut stream = self
-            .tls
-            .connect(unnamed, BufReader::with_capacity(RECEIVE_BUFFER, io))
-            .await
-            .map_err(Error::Handshake)?;
+        let mut stream =
+            self.tls.connect(unnamed, Buffered::new(io)).await.map_err(Error::Handshake)?;
         let connection = stream.get_mut().1;
         connection.set_buffer_limit(Some(SEND_BUFFER));
         let exporter = exporter(connection)?;
@@ -129,11 +124,7 @@ impl Acceptor {
         &self,
         io: S,
     ) -> Result<Unverified<S>, Error> {
-        let mut stream = self
-            .tls
-            .accept(BufReader::with_capacity(RECEIVE_BUFFER, io))
-            .await
-            .map_err(Error::Handshake)?;
+        let mut stream = self.tls.accept(Buffered::new(io)).await.map_err(Error::Handshake)?;
         let connection = stream.get_mut().1;
         connection.set_buffer_limit(Some(SEND_BUFFER));
         let exporter = exporter(connection)?;

@@ -81,7 +81,7 @@ pub(crate) enum Command {
     Status,
     /// Fetch the receipt of a run, whoever started it
     Receipt(principal::Receipt),
-    /// Carry local HTTP clients to the isolate, with fresh evidence for each connection
+    /// Carry local clients to the isolate or one of its services, with fresh evidence for each connection
     Connect(principal::Connect),
     /// Consent to a new policy taking over the stores, or to a store going back to a backup
     Approve(approve::Args),

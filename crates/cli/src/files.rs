@@ -7,7 +7,7 @@ use std::{
 };
 
 use cloister_channel::{Identity, Roster};
-use cloister_policy::{MAX_TEXT_LEN, Policy};
+use cloister_policy::{Certificate, MAX_TEXT_LEN, Policy};
 use serde::de::DeserializeOwned;
 
 use crate::{args::Common, failure::Failure};
@@ -44,6 +44,19 @@ pub(crate) fn policy(path: &Path) -> Result<Policy, Failure> {
 
 pub(crate) fn pem(path: &Path) -> Result<String, Failure> {
     text(path, MAX_KEY_LEN)
+}
+
+pub(crate) fn certificates(path: &Path) -> Result<Vec<Certificate>, Failure> {
+    const END: &str = "-----END CERTIFICATE-----";
+    let found: Result<Vec<_>, _> = pem(path)?
+        .split_inclusive(END)
+        .filter(|part| part.ends_with(END))
+        .map(str::parse)
+        .collect();
+    found.ok().filter(|all| !all.is_empty()).ok_or_else(|| {
+        Failure::usage(format_args!("{} does not hold only certificates", path.display()))
+            .help("give the CA's certificate, in PEM")
+    })
 }
 
 pub(crate) fn key(path: &Path, certificate: Option<&Path>) -> Result<Identity, Failure> {

@@ -7,8 +7,8 @@ use std::{
 
 use bytes::Bytes;
 use cloister_attest::{Expected, Verified};
-use cloister_channel::{Connector, Session};
-use cloister_policy::Policy;
+use cloister_channel::{Call, Connector, Session};
+use cloister_policy::{Name, Policy};
 use cloister_wire::{Refusal, Route};
 use http_body_util::{BodyExt, Channel, Either, Empty};
 use hyper::{
@@ -43,7 +43,7 @@ impl Connection {
         connector: &Connector,
         policy: &Policy,
     ) -> Result<Self, Error> {
-        Self::over(attest(address, connector, policy).await?).await
+        Self::over(attest(address, connector, policy, None).await?).await
     }
 
     /// Its type is what keeps every request off a session whose evidence was not appraised.
@@ -97,19 +97,29 @@ impl Connection {
     }
 }
 
-/// Connects, and requires evidence that the other end enforces `policy`.
+/// Connects, and requires evidence that the other end enforces `policy`. With a `service`, the
+/// session leads to that.
 pub(crate) async fn attest(
     address: &str,
     connector: &Connector,
     policy: &Policy,
+    service: Option<&Name>,
 ) -> Result<Session<TcpStream, Verified>, Error> {
     let unreachable = |source| Error::Unreachable { address: address.into(), source };
     let stream = dial(address).await.map_err(unreachable)?;
     let attested = timeout(PATIENCE, async {
         let unverified = connector.connect(stream).await?;
-        unverified.verify(&Expected::of(policy, SystemTime::now().into()), None).await
+        let expected = Expected::of(policy, SystemTime::now().into());
+        let Some(service) = service else {
+            return Ok(unverified.verify(&expected, None).await?);
+        };
+        let mut session = unverified
+            .call(&expected, None, Call { service: service.clone(), program: None })
+            .await?;
+        session.receive::<Result<(), Refusal>>().await??;
+        Ok(session)
     });
-    Ok(attested.await.map_err(|elapsed| unreachable(elapsed.into()))??)
+    attested.await.map_err(|elapsed| unreachable(elapsed.into()))?
 }
 
 pub(crate) fn request(route: &Route, body: Body) -> Request<Body> {

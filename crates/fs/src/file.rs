@@ -7,7 +7,8 @@ use crate::{Error, Mode, Node, Result};
 /// The largest offset, as for a 64-bit `off_t`.
 const MAX_OFFSET: u64 = i64::MAX as u64;
 
-/// An open file.
+/// An open file. A clone has a position of its own.
+#[derive(Clone)]
 pub struct File {
     node: Node,
     mode: Mode,

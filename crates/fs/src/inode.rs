@@ -158,6 +158,22 @@ pub struct DirEntry<'a> {
     pub next: u64,
 }
 
+impl Stat {
+    /// Of a special file, which has no size and no times.
+    pub fn of_device() -> Self {
+        Self {
+            kind: Kind::Other,
+            device: 0,
+            number: 0,
+            links: 1,
+            size: 0,
+            accessed: 0,
+            modified: 0,
+            changed: 0,
+        }
+    }
+}
+
 impl Mode {
     /// For reading alone.
     pub const READ: Self = Self { read: true, write: false };

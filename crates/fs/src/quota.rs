@@ -27,6 +27,16 @@ impl Quota {
         Arc::new(Self { limit, used: AtomicU64::new(0) })
     }
 
+    /// How much there is.
+    pub fn limit(&self) -> u64 {
+        self.limit
+    }
+
+    /// A charge that has yet to take anything.
+    pub fn nothing(self: &Arc<Self>) -> Charge {
+        Charge { quota: self.clone(), bytes: 0 }
+    }
+
     /// How much is taken.
     pub fn used(&self) -> u64 {
         self.used.load(Ordering::Relaxed)
@@ -34,7 +44,7 @@ impl Quota {
 
     /// Takes `bytes`.
     pub fn charge(self: &Arc<Self>, bytes: u64) -> Result<Charge> {
-        let mut charge = Charge { quota: self.clone(), bytes: 0 };
+        let mut charge = self.nothing();
         charge.add(bytes)?;
         Ok(charge)
     }
@@ -49,6 +59,12 @@ impl Charge {
             .map_err(|_| Error::Quota { limit: *limit })?;
         self.bytes += bytes;
         Ok(())
+    }
+
+    /// Takes or gives back until it holds `bytes`.
+    pub fn set(&mut self, bytes: u64) -> Result<()> {
+        self.release(self.bytes.saturating_sub(bytes));
+        if bytes > self.bytes { self.add(bytes - self.bytes) } else { Ok(()) }
     }
 
     /// Takes `bytes` more, even beyond the limit, for what is there already.

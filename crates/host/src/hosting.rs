@@ -1,6 +1,7 @@
 //! Starts an isolate, and keeps it supplied with collateral and certificates.
 
 use std::{
+    collections::BTreeMap,
     fs, io,
     net::{SocketAddr, ToSocketAddrs},
     path::PathBuf,
@@ -12,7 +13,7 @@ use std::{
 use cloister_attest::{Collateral, Evidence, Timestamp};
 use cloister_channel::Approvals;
 use cloister_platform::Device;
-use cloister_policy::{KeySource, Platform, Policy, Printable};
+use cloister_policy::{KeySource, Name, Platform, Policy, Printable};
 use cloister_wire::boot::{Boot, Notice, Opened, Order, Unopened};
 
 use crate::{Fetcher, process::IsolateProcess, state};
@@ -37,6 +38,10 @@ pub struct Options {
     pub fetcher: Option<Fetcher>,
     /// The host and port of the policy's authority.
     pub authority: Option<String>,
+    /// Which of the policy's isolates it is, if there are several.
+    pub isolate: Option<Name>,
+    /// The host and port of each of the others whose services it calls.
+    pub peers: BTreeMap<Name, String>,
     /// The directory of the policy's stores.
     pub state: Option<PathBuf>,
     /// What the principals have approved.
@@ -87,6 +92,12 @@ pub enum StartError {
     #[error("the policy names {}", if *.0 { "an authority, and its address was not given" } else { "no authority" })]
     Authority(bool),
 
+    #[error("{}", if .0.is_empty() { "the policy has one isolate, which has no name".into() } else { format!("the policy's isolates are {}", Name::list(.0)) })]
+    Isolate(Vec<Name>),
+
+    #[error("{program} calls {service} in the isolate {isolate}, whose address was not given")]
+    NoPeer { program: Name, service: Name, isolate: String },
+
     #[error("there is no collateral for its evidence: {0}")]
     Collateral(String),
 
@@ -114,6 +125,7 @@ impl Hosting {
         if policy.authority.is_some() != options.authority.is_some() {
             return Err(StartError::Authority(policy.authority.is_some()));
         }
+        check_isolates(policy, &options)?;
         let resolved = options
             .listen
             .to_socket_addrs()
@@ -305,11 +317,15 @@ fn boot(
     options: &Options,
 ) -> Result<Boot, StartError> {
     let state = || options.state.as_deref().ok_or(StartError::NoState);
-    let stores =
-        policy.stores.keys().map(|store| Ok((store.clone(), state::store_file(state()?, store))));
+    let name = options.isolate.as_ref().map_or("", Name::as_str);
+    let stores = policy
+        .stores
+        .keys()
+        .filter(|store| policy.isolate_of_store(store) == name)
+        .map(|store| Ok((store.clone(), state::store_file(state()?, store))));
     let Device { path: mut device, tpm_key } = options.device.clone();
     if platform == Platform::InsecureDev
-        && policy.stores_keyed_by(KeySource::Platform).next().is_some()
+        && policy.stores_in(name, KeySource::Platform).next().is_some()
     {
         let state = state()?;
         device = Some(
@@ -326,8 +342,35 @@ fn boot(
         listen,
         authority,
         predecessor,
+        isolate: options.isolate.clone(),
+        peers: options.peers.clone(),
         stores: stores.collect::<Result<_, _>>()?,
     })
+}
+
+fn check_isolates(policy: &Policy, options: &Options) -> Result<(), StartError> {
+    let mut named = options.isolate.iter().chain(options.peers.keys());
+    if options.isolate.is_none() != policy.isolates.is_empty()
+        || !named.all(|name| policy.isolates.contains_key(name))
+    {
+        return Err(StartError::Isolate(policy.isolates.keys().cloned().collect()));
+    }
+    let here = options.isolate.as_ref().map_or("", Name::as_str);
+    for (program, rules) in
+        policy.programs.iter().filter(|(name, _)| policy.isolate_of(name) == here)
+    {
+        let mut homes = rules.services().map(|service| (service, policy.isolate_of(service)));
+        if let Some((service, isolate)) =
+            homes.find(|(_, there)| *there != here && !options.peers.contains_key(*there))
+        {
+            return Err(StartError::NoPeer {
+                program: program.clone(),
+                service: service.clone(),
+                isolate: isolate.into(),
+            });
+        }
+    }
+    Ok(())
 }
 
 /// A platform that is present but does not work is an error, and never a reason to try a weaker one.

@@ -70,7 +70,17 @@ async fn answer(
     let computation = &instance.computation;
     match route {
         Route::Status => {
-            let status = computation.lock().status(&principal);
+            let mut status = computation.lock().status(&principal);
+            for program in status
+                .programs
+                .iter_mut()
+                .filter(|it| instance.policy.may_see_outcome(&principal, &it.name))
+            {
+                program.outcome = program
+                    .outcome
+                    .take()
+                    .or_else(|| instance.services.last_failure(&program.name));
+            }
             off_thread(move || instance.stores().check().map(|()| json(&status))).await?
         }
         Route::Put { path } => Ok(json(&instance.put(&principal, &path, body).await?)),
@@ -91,7 +101,7 @@ async fn answer(
 }
 
 fn list(instance: &Instance, found: &Found, path: GuestPath) -> Result<Response, Refusal> {
-    let mut files = found.files(&instance.policy, instance.stores())?.0;
+    let mut files = found.files(instance)?.0;
     if files.remove(&path.to_directory()).is_none() && files.is_empty() && path != GuestPath::root()
     {
         return Err(Refusal::NotFound { path });
@@ -101,7 +111,7 @@ fn list(instance: &Instance, found: &Found, path: GuestPath) -> Result<Response,
 }
 
 fn get(instance: &Instance, found: Found, path: GuestPath) -> Result<Response, Refusal> {
-    let mut files = found.files(&instance.policy, instance.stores())?;
+    let mut files = found.files(instance)?;
     let (media_type, download) = match files.0.pop_first() {
         None => return Err(Refusal::NotFound { path }),
         Some((_, Some((size, node)))) => ("application/octet-stream", Download::file(size, node)),

@@ -48,7 +48,10 @@ impl Download {
                 let start = chunk.len();
                 let len = (left.end - left.start).min((CHUNK - start) as u64);
                 chunk.resize(start + len as usize, 0);
-                node.read_at(left.start, &mut chunk[start..])?;
+                // A service may have cut the file short.
+                if node.read_at(left.start, &mut chunk[start..])? < len as usize {
+                    return Err(cloister_fs::Error::Invalid);
+                }
                 left.start += len;
             } else if let Some((path, file)) = self.records.as_mut().and_then(Iterator::next) {
                 archive::write_header(&mut chunk, &path, file_size(&file));

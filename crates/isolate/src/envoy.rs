@@ -17,7 +17,7 @@ pub(crate) struct Envoy<H> {
 }
 
 impl<H: Host> Envoy<H> {
-    pub(crate) async fn dial(&self, peer: Peer) -> Result<Unverified<H::Connection>, Failure> {
+    pub(crate) async fn dial(&self, peer: Peer<'_>) -> Result<Unverified<H::Connection>, Failure> {
         Ok(Connector::new(&self.identity).connect(self.host.dial(peer).await?).await?)
     }
 

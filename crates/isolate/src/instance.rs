@@ -9,9 +9,10 @@ use std::{
 use cloister_attest::{Attestation, Purpose, Subject};
 use cloister_channel::Prover;
 use cloister_fs::Quota;
+use cloister_net::Outside;
 use cloister_platform::Attester;
-use cloister_policy::{Digest, GuestPath, KeySource, Name, Policy, Runs};
-use cloister_wasm::{CompileError, Compiler, Options};
+use cloister_policy::{Digest, GuestPath, KeySource, Listen, Name, Policy, Runs};
+use cloister_wasm::{CompileError, Compiler, Options, Program};
 use cloister_wire::{InstanceSigner, Refusal, Run, Stored};
 use hyper::body::Incoming;
 use parking_lot::Mutex;
@@ -22,14 +23,20 @@ use crate::{
     computation::{Computation, Destination, InputPermit},
     kept::{Staged, Stores},
     run::Job,
+    services::Services,
     upload,
 };
+
+/// Gives the way out of one program.
+pub(crate) type Ways = Box<dyn Fn(&Arc<Instance>, &Name) -> Arc<dyn Outside> + Send + Sync>;
 
 pub(crate) struct Instance {
     pub(crate) policy: Arc<Policy>,
     pub(crate) prover: Prover,
     pub(crate) clock: Clock,
     pub(crate) computation: Mutex<Computation>,
+    pub(crate) services: Services,
+    pub(crate) outside: Ways,
     pub(crate) signer: InstanceSigner,
     pub(crate) quotas: BTreeMap<Name, Arc<Quota>>,
     /// Empty unless some store's key is the platform's.
@@ -45,19 +52,21 @@ pub(crate) struct Instance {
 impl Instance {
     pub(crate) fn new(
         policy: Policy,
+        name: String,
         mut attester: Box<dyn Attester>,
         clock: Clock,
+        outside: Ways,
     ) -> io::Result<Self> {
         let policy = Arc::new(policy);
         let signer = InstanceSigner::generate();
         let subject = Subject {
             policy: policy.digest(),
-            isolate: String::new(),
+            isolate: name.clone(),
             instance_key: signer.public_key(),
         };
         let quota = |name: &Name| (name.clone(), Quota::new(policy.limits.files.0));
         let sealing = policy
-            .stores_keyed_by(KeySource::Platform)
+            .stores_in(&name, KeySource::Platform)
             .next()
             .map(|_| attester.sealing_secret(&policy.trust));
         Ok(Self {
@@ -65,13 +74,25 @@ impl Instance {
             successor: OnceLock::new(),
             stores: OnceLock::new(),
             prover: Prover::new(subject, attester)?,
-            computation: Mutex::new(Computation::new(policy.clone())),
+            services: Services::new(&policy, &name),
+            computation: Mutex::new(Computation::new(policy.clone(), name)),
+            outside,
             quotas: policy.principals.keys().map(quota).collect(),
             compiling: Mutex::new(()),
             policy,
             clock,
             signer,
         })
+    }
+
+    /// Its name in the policy, which is empty where there is one isolate.
+    pub(crate) fn name(&self) -> &str {
+        &self.prover.subject().isolate
+    }
+
+    /// Its stores whose key `source` holds.
+    pub(crate) fn stores_keyed_by(&self, source: KeySource) -> impl Iterator<Item = &GuestPath> {
+        self.policy.stores_in(self.name(), source)
     }
 
     pub(crate) fn stores(&self) -> &Stores {
@@ -96,7 +117,7 @@ impl Instance {
                 .await?;
         let opening = bundle.opening.clone();
         let round = match (permit, staged) {
-            (Destination::Input(permit), None) => self.computation.lock().put(permit, bundle)?,
+            (Destination::Input(permit), None) => self.change(|it| it.put(permit, bundle))?,
             (Destination::Input(permit), Some(staged)) => {
                 off_thread(move || self.keep_input(permit, bundle, staged)).await??
             }
@@ -122,10 +143,8 @@ impl Instance {
         // Evidence comes first, so that a platform that gives none cannot use up the one run.
         let attestation = self.prover.prove(&Purpose::Receipt).await.map_err(unavailable)?;
         off_thread(move || {
-            let (job, now) = (self.start(&principal, &program)?, self.clock.since_epoch());
-            let finished =
-                Arc::new(job.run(&self.policy, self.stores(), now, &self.signer, attestation));
-            self.computation.lock().finish(finished.clone());
+            let finished = Arc::new(self.start(&principal, &program)?.run(&self, attestation));
+            self.change(|it| it.finish(finished.clone()));
             Ok(finished.as_seen_by(&principal, &self.policy))
         })
         .await?
@@ -139,9 +158,24 @@ impl Instance {
         Compiler::new(Options {
             strategy: program.engine,
             time_limit: self.policy.limits.time,
+            interruptible: program.listen.is_some(),
             backtraces: told.all(knows_code),
             ..Options::default()
         })
+    }
+
+    /// Checks that `code` is the kind of program that the policy takes it for.
+    pub(crate) fn check_kind(&self, name: &Name, code: Program) -> Result<Program, CompileError> {
+        code.require(matches!(self.policy.programs[name].listen, Some(Listen::Http(_))))
+            .map(|()| code)
+    }
+
+    /// Moves the computation on, and the services with it.
+    fn change<T>(&self, step: impl FnOnce(&mut Computation) -> T) -> T {
+        let mut computation = self.computation.lock();
+        let result = step(&mut computation);
+        self.services.follow(&computation);
+        result
     }
 
     /// A run on what a store holds is counted there first, so that a restart cannot repeat it.
@@ -174,10 +208,8 @@ impl Instance {
             .place(&self.policy, round, bundle.opening.clone())
             .map_err(|error| kept.refusal(error));
         // No program may run on an input whose writer is told that the put failed.
-        placed
-            .and_then(|()| kept.sync())
-            .inspect_err(|_| self.computation.lock().withdraw(&input))?;
-        self.computation.lock().put(permit, bundle)
+        placed.and_then(|()| kept.sync()).inspect_err(|_| self.change(|it| it.withdraw(&input)))?;
+        self.change(|it| it.put(permit, bundle))
     }
 
     /// `attestation` is for the seal on its code, if a store keeps the programs.
@@ -203,7 +235,10 @@ impl Instance {
                     Refusal::InvalidProgram { reason: error.to_string() }
                 });
             let compiler = self.compiler(name).map_err(invalid)?;
-            let compiled = compiler.compile(&wasm).map_err(invalid)?;
+            let compiled = compiler
+                .compile(&wasm)
+                .and_then(|code| self.check_kind(name, code))
+                .map_err(invalid)?;
             if let Some((kept, attestation)) =
                 self.stores().of_programs(&self.policy).zip(attestation)
             {
@@ -212,7 +247,7 @@ impl Instance {
                     .and_then(|()| kept.keep_code(self, name, &compiler, &compiled, attestation));
                 written.map_err(|error| kept.refusal(error)).and_then(|()| kept.sync())?;
             }
-            self.computation.lock().install(name, compiled, bundle);
+            self.change(|it| it.install(name, compiled, bundle));
         }
         Ok(self.computation.lock().round())
     }

@@ -16,7 +16,7 @@ use std::{
 };
 
 use cloister_platform::{Device, Memory};
-use cloister_policy::{GuestPath, Policy};
+use cloister_policy::{GuestPath, Name, Policy};
 use cloister_store::{Access, Disk, DiskFile};
 use cloister_wire::boot::{Boot, MAX_LINE_LEN, Notice, Order};
 use serde::de::DeserializeOwned;
@@ -26,7 +26,7 @@ use tokio::{
     sync::{Mutex, mpsc},
 };
 
-use crate::{Host, Isolate, Peer};
+use crate::{Host, Isolate, Outside, Peer, System};
 
 const LOCK_PATIENCE: Duration = Duration::from_secs(2);
 
@@ -34,6 +34,7 @@ struct Process {
     listener: TcpListener,
     authority: Option<String>,
     predecessor: Option<String>,
+    peers: BTreeMap<Name, String>,
     stores: BTreeMap<GuestPath, PathBuf>,
     orders: Mutex<mpsc::Receiver<Order>>,
 }
@@ -78,9 +79,10 @@ fn boot(orders: mpsc::Receiver<Order>) -> Result<Runtime, Box<dyn Error>> {
     let listener = listen(boot.listen)
         .map_err(|error| format!("cannot listen on {}: {error}", boot.listen))?;
     let address = listener.local_addr()?;
-    let Boot { authority, predecessor, stores, .. } = boot;
-    let host = Process { listener, authority, predecessor, stores, orders: Mutex::new(orders) };
-    runtime.spawn(Isolate::new(host, attester).enforce(policy)?);
+    let Boot { authority, predecessor, isolate, peers, stores, .. } = boot;
+    let host =
+        Process { listener, authority, predecessor, peers, stores, orders: Mutex::new(orders) };
+    runtime.spawn(Isolate::new(host, attester).enforce(policy, isolate)?);
     write_line(&Notice::Listening { address, memory_locked: memory == Memory::Locked });
     Ok(runtime)
 }
@@ -129,15 +131,19 @@ impl Host for Process {
         }
     }
 
-    async fn dial(&self, peer: Peer) -> io::Result<TcpStream> {
+    async fn dial(&self, peer: Peer<'_>) -> io::Result<TcpStream> {
         let address = match peer {
-            Peer::Authority => &self.authority,
-            Peer::Predecessor => &self.predecessor,
+            Peer::Authority => self.authority.as_ref(),
+            Peer::Predecessor => self.predecessor.as_ref(),
+            Peer::Isolate(name) => self.peers.get(name),
         };
-        let address =
-            address.as_deref().ok_or_else(|| io::Error::other("the host gave no address"))?;
+        let address = address.ok_or_else(|| io::Error::other("the host gave no address"))?;
         let stream = TcpStream::connect(address).await?;
         stream.set_nodelay(true).map(|()| stream)
+    }
+
+    fn outside(&self) -> &dyn Outside {
+        &System
     }
 
     async fn order(&self) -> Option<Order> {

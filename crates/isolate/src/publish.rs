@@ -2,19 +2,20 @@
 
 use std::{collections::HashMap, sync::Arc};
 
-use cloister_fs::{Dir, Error, Kind, Node, Quota, Result, Tree};
+use cloister_fs::{Error, Kind, Node, Quota, Result};
 use cloister_policy::{Digest, GuestPath, Hasher, Name, Policy};
 use cloister_wire::{Ending, Entry};
 
 use crate::{
     bundle::Bundle,
-    run::{self, Source},
+    gather::children,
+    run::Source,
+    sandbox::{self, Sandbox},
 };
 
 struct Collector<'a> {
     policy: &'a Policy,
     program: &'a Name,
-    tree: &'a Arc<Tree>,
     /// By inode number, since links can give one large file a great many names.
     digests: HashMap<u64, Digest>,
     buffer: Vec<u8>,
@@ -25,30 +26,29 @@ struct Collector<'a> {
 pub(crate) fn outputs(
     policy: &Policy,
     program: &Name,
-    tree: &Arc<Tree>,
-    root: Option<&Dir>,
+    sandbox: Option<&Sandbox>,
     ending: &mut Ending,
 ) -> Vec<Source> {
     let mut collector =
-        Collector { policy, program, tree, digests: HashMap::new(), buffer: vec![0; 64 << 10] };
+        Collector { policy, program, digests: HashMap::new(), buffer: vec![0; 64 << 10] };
     if matches!(ending, Ending::Exit(_)) {
-        match collector.collect(root, &|_| true) {
+        match collector.collect(sandbox, &|_| true) {
             Ok(outputs) => return outputs,
-            Err(error) => *ending = run::ending("its outputs cannot be kept", error),
+            Err(error) => *ending = sandbox::ending("its outputs cannot be kept", error),
         }
     }
     let rules = &policy.programs[program];
     let leads_to_stream = |path: &GuestPath| {
         rules.stdout.iter().chain(&rules.stderr).any(|stream| path.covers(stream))
     };
-    (collector.collect(root, &leads_to_stream).or_else(|_| collector.collect(None, &|_| false)))
+    (collector.collect(sandbox, &leads_to_stream).or_else(|_| collector.collect(None, &|_| false)))
         .expect("an empty output costs nothing")
 }
 
 impl Collector<'_> {
     fn collect(
         &mut self,
-        root: Option<&Dir>,
+        sandbox: Option<&Sandbox>,
         keep: &dyn Fn(&GuestPath) -> bool,
     ) -> Result<Vec<Source>> {
         let mut outputs = Vec::new();
@@ -57,14 +57,13 @@ impl Collector<'_> {
             let quota = Quota::new(self.policy.limits.files.0);
             let (mut bundle, mut copies) = (Bundle::builder(part, &quota)?, quota.charge(0)?);
             let top =
-                root.and_then(|root| Some((root, root.find(&part.as_str()[1..], true).ok()?)));
+                sandbox.and_then(|it| Some((it, it.root.find(&part.as_str()[1..], true).ok()?)));
             let mut pending: Vec<_> =
                 top.iter().map(|(_, node)| (part.clone(), node.clone())).collect();
-            while let Some(((path, node), (root, _))) = pending.pop().zip(top.as_ref()) {
-                if !keep(&path)
-                    || !self.tree.owns(&node)
-                    || self.policy.inputs().contains_key(&path)
-                {
+            while let Some(((path, node), (Sandbox { root, tree, .. }, _))) =
+                pending.pop().zip(top.as_ref())
+            {
+                if !keep(&path) || !tree.owns(&node) || self.policy.inputs().contains_key(&path) {
                     continue;
                 }
                 match (node.kind(), path.is_directory()) {
@@ -105,20 +104,4 @@ impl Collector<'_> {
         }
         Ok(Entry { path, size: stat.size, digest: self.digests[&stat.number] })
     }
-}
-
-/// Each has its path, unless that would be too long.
-pub(crate) fn children(path: &GuestPath, node: Node) -> Result<Vec<(Option<GuestPath>, Node)>> {
-    let dir = Dir::new(node)?;
-    let child = |name: String| {
-        let node = dir.node().lookup(&name)?;
-        let slash = if node.kind() == Kind::Directory { "/" } else { "" };
-        Ok((path.join(&(name + slash)).ok(), node))
-    };
-    // A service can remove a file between the listing and the lookup.
-    dir.names()?
-        .into_iter()
-        .map(child)
-        .filter(|child| !matches!(child, Err(Error::NotFound)))
-        .collect()
 }

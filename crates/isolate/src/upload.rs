@@ -16,7 +16,7 @@ use crate::{
     bundle::{Builder, Bundle},
     instance::unavailable,
     kept::Staged,
-    run::device_of,
+    sandbox::device_of,
     stall,
 };
 

@@ -41,8 +41,12 @@ impl Host for Wires {
         Err(io::ErrorKind::NotFound.into())
     }
 
-    async fn dial(&self, _: cloister_isolate::Peer) -> io::Result<DuplexStream> {
+    async fn dial(&self, _: cloister_isolate::Peer<'_>) -> io::Result<DuplexStream> {
         Err(io::ErrorKind::NotConnected.into())
+    }
+
+    fn outside(&self) -> &dyn cloister_isolate::Outside {
+        &cloister_isolate::System
     }
 
     async fn order(&self) -> Option<cloister_wire::boot::Order> {
@@ -70,7 +74,7 @@ impl Bench {
         let (wires, arrivals) = mpsc::unbounded_channel();
         tokio::spawn(
             Isolate::new(Wires(Mutex::new(arrivals)), Box::new(InsecureDev))
-                .enforce(policy.clone())
+                .enforce(policy.clone(), None)
                 .unwrap(),
         );
         Self { policy, principals, wires }

@@ -8,7 +8,7 @@ use std::{
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::{Digest, GuestPath, Name, Policy, Printable, explain::Explanation};
+use crate::{Digest, Policy, Printable, explain::Explanation};
 
 /// The keys that differ between two policies, and what that does to who can learn what.
 #[derive(Debug, Serialize)]
@@ -29,8 +29,8 @@ struct Change {
 
 #[derive(Debug, Serialize)]
 struct Exposure {
-    input: GuestPath,
-    learner: Name,
+    input: String,
+    learner: String,
 }
 
 impl Difference {
@@ -61,7 +61,7 @@ impl Difference {
 fn only_in(one: &Explanation, other: &Explanation) -> Vec<Exposure> {
     one.exposures()
         .difference(&other.exposures())
-        .map(|&(input, learner)| Exposure { input: input.clone(), learner: learner.clone() })
+        .map(|(input, learner)| Exposure { input: input.clone(), learner: (*learner).clone() })
         .collect()
 }
 

@@ -13,7 +13,8 @@ use std::{
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Bytes, Digest, GuestPath, Name, Period, Principal, Store, Trust, ValueError, text::string_value,
+    Bytes, Certificate, Destination, Digest, GuestPath, Isolate, Listen, Module, Name, Period,
+    Principal, Store, Trust, ValueError, text::string_value,
 };
 
 /// A Cloister policy: who may put, run and read what. All else is denied.
@@ -45,6 +46,9 @@ pub struct Document {
     /// The directories that outlive the isolate.
     #[serde(default, skip_serializing_if = "is_default")]
     pub stores: BTreeMap<GuestPath, Store>,
+    /// The isolates, if there are several, by the names that `serve --as` takes.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub isolates: BTreeMap<Name, Isolate>,
     /// How many principals must approve a successor or an older root. The default is all of them.
     #[serde(default, skip_serializing_if = "is_default")]
     pub insecure_threshold: Option<NonZeroU32>,
@@ -84,14 +88,15 @@ pub struct Access {
 #[cfg_attr(feature = "tools", derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub struct Program {
-    /// The SHA-256 of the Wasm module. `cloister policy pin` fills it in.
+    /// The SHA-256 of the Wasm module or component. `cloister policy pin` fills it in.
     pub digest: Digest,
     /// Who puts the module at /programs/NAME.
     pub provider: Name,
     /// Who may get the module. Without readers it is secret.
     #[serde(default, skip_serializing_if = "is_default")]
     pub readers: BTreeSet<Name>,
-    /// Who may run it.
+    /// Who may run it, unless it is a service.
+    #[serde(default, skip_serializing_if = "is_default")]
     pub started_by: BTreeSet<Name>,
     /// Its arguments, after its name.
     #[serde(default, skip_serializing_if = "is_default")]
@@ -126,6 +131,18 @@ pub struct Program {
     /// How often it may run.
     #[serde(default, skip_serializing_if = "is_default")]
     pub runs: Runs,
+    /// Where it may connect to.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub connect: BTreeSet<Destination>,
+    /// The CAs, in PEM, that vouch for those destinations in place of the built-in ones.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub roots: BTreeSet<Certificate>,
+    /// Makes it a service, which runs for as long as the isolate does.
+    #[serde(default, skip_serializing_if = "is_default", deserialize_with = "Listen::read")]
+    pub listen: Option<Listen>,
+    /// The native modules that it may use.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub modules: BTreeSet<Module>,
 }
 
 /// What a program sees of time.
@@ -190,9 +207,12 @@ pub struct Limits {
     /// How long one run may take. Without it there is no limit, and programs run a little faster.
     #[serde(skip_serializing_if = "is_default")]
     pub time: Option<Period>,
-    /// How many connections one principal may hold. The default is 256.
+    /// How many connections one principal may hold, and one program may make. The default is 256.
     #[serde(skip_serializing_if = "is_default_connections")]
     pub connections: NonZeroU32,
+    /// How long a request to a service may go without a byte moving. The default is 30s.
+    #[serde(skip_serializing_if = "is_default_request")]
+    pub request: Period,
 }
 
 impl Program {
@@ -214,6 +234,7 @@ impl Default for Limits {
             files: Bytes(8 << 30),
             time: None,
             connections: const { NonZeroU32::new(256).unwrap() },
+            request: "30s".parse().expect("it is a period"),
         }
     }
 }
@@ -266,4 +287,8 @@ fn is_default_files(files: &Bytes) -> bool {
 
 fn is_default_connections(connections: &NonZeroU32) -> bool {
     *connections == Limits::default().connections
+}
+
+fn is_default_request(request: &Period) -> bool {
+    *request == Limits::default().request
 }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::{Document, Error, GuestPath, Name, Policy, Program, Runs};
+use crate::{Document, Error, GuestPath, Name, Policy, Program};
 
 /// A short policy can pair every name with every path. An authority reads policies from strangers,
 /// so the pairs are bounded, far above real use.
@@ -90,13 +90,18 @@ impl Policy {
     /// program read, so it goes only to those who may read all of its outputs.
     pub fn may_see_outcome(&self, principal: &Name, program: &Name) -> bool {
         let mut outputs = self.outputs_of(program).peekable();
-        outputs.peek().is_some() && outputs.all(|(_, output)| output.readers.contains(principal))
+        let answers = self.programs[program]
+            .listen
+            .as_ref()
+            .is_some_and(|it| it.callers().contains(principal));
+        (answers || outputs.peek().is_some())
+            && outputs.all(|(_, output)| output.readers.contains(principal))
     }
 
     /// Whether the writer may put `input` again, which needs the consent of all that read it.
     pub fn is_replaceable(&self, input: &Input) -> bool {
         !input.consumers.is_empty()
-            && input.consumers.iter().all(|program| self.programs[program].runs == Runs::Many)
+            && input.consumers.iter().all(|program| self.programs[program].is_repeatable())
     }
 }
 
@@ -189,7 +194,7 @@ impl Flow {
 
 /// In a store, a program that runs once waits for another such, unless it may write there itself.
 fn waits(document: &Document, consumer: &Program, producer: &Program, part: &GuestPath) -> bool {
-    let both_run_once = consumer.runs == Runs::Once && producer.runs == Runs::Once;
+    let both_run_once = !consumer.is_repeatable() && !producer.is_repeatable();
     document.store_of(part).is_none()
         || (both_run_once && !consumer.write_paths().any(|own| own.covers(part)))
 }

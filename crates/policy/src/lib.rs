@@ -6,14 +6,17 @@
 #![forbid(unsafe_code)]
 
 mod anchor;
+mod destination;
 mod digest;
 mod document;
 mod error;
 mod flow;
+mod isolates;
 mod name;
 mod path;
 mod principal;
 mod rules;
+mod service;
 mod store;
 mod text;
 mod trust;
@@ -29,15 +32,18 @@ pub mod explain;
 use std::ops::Deref;
 
 pub use anchor::{Anchor, Certificate};
+pub use destination::{Destination, Endpoint, Hosts};
 pub use digest::{Digest, Hasher, canonical_json};
 pub use document::{
     Access, Authority, ClockAccess, Document, Engine, Limits, Program, RandomAccess, Runs,
 };
 pub use error::{Error, suggest};
 pub use flow::{Input, Output};
+pub use isolates::Isolate;
 pub use name::Name;
 pub use path::GuestPath;
 pub use principal::{Credential, Principal};
+pub use service::{Listen, Module, SERVICE_DOMAIN, ambiguity};
 pub use store::{KeySource, Store};
 pub use text::{Printable, ValueError};
 pub use trust::{

@@ -15,11 +15,11 @@ impl Name {
     }
 
     /// Lists names for a sentence: "a", "a and b", "a, b and c", or "nobody".
-    pub fn list<'a>(names: impl IntoIterator<Item = &'a Name>) -> String {
-        let names: Vec<_> = names.into_iter().map(Name::as_str).collect();
+    pub fn list(names: impl IntoIterator<Item = impl fmt::Display>) -> String {
+        let names: Vec<_> = names.into_iter().map(|name| name.to_string()).collect();
         match names.as_slice() {
             [] => "nobody".into(),
-            [only] => (*only).into(),
+            [only] => only.clone(),
             [rest @ .., last] => format!("{} and {last}", rest.join(", ")),
         }
     }

@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::{
-    Credential, Document, Error, GuestPath, Name, Printable, Program, Runs,
+    Credential, Document, Error, GuestPath, Name, Printable, Program,
     flow::{Flow, overlapping},
-    store, suggest,
+    isolates, service, store, suggest,
 };
 
 const MAX_PROGRAMS: usize = 256;
@@ -34,7 +34,9 @@ pub(crate) fn check(document: &Document) -> Result<Flow, Error> {
     for (name, program) in &document.programs {
         reads_have_a_source(document, &sources, name, program)?;
         inputs_stay_frozen(document, &flow, name, program)?;
+        service::check(document, &flow, name, program)?;
     }
+    isolates::check(document, &flow)?;
     pipeline_has_a_start(document, &flow)?;
     Ok(flow)
 }
@@ -68,12 +70,12 @@ fn header(document: &Document) -> Result<(), Error> {
             "split the computation over several policies",
         ));
     }
-    let every_run_counts = document.programs.values().all(|program| program.runs == Runs::Once);
+    let every_run_counts = document.programs.values().all(|program| !program.is_repeatable());
     if document.rounds.get() > 1 && (document.programs.is_empty() || !every_run_counts) {
         return Err(Error::at(
             &["rounds"],
             "a round ends when each program has run once, which cannot be told here",
-            "use `rounds` only with programs, and not together with `runs = \"many\"`",
+            "use `rounds` only with programs, and not together with services or `runs = \"many\"`",
         ));
     }
     Ok(())
@@ -141,9 +143,13 @@ fn program_keys(document: &Document, name: &Name, program: &Program) -> Result<(
     known(document, &at, "provider", [&program.provider])?;
     known(document, &at, "readers", &program.readers)?;
     known(document, &at, "started_by", &program.started_by)?;
-    if program.started_by.is_empty() {
+    if program.started_by.is_empty() && program.listen.is_none() {
         let message = format!("nobody may start `{name}`");
-        return Err(Error::at(&["programs", name, "started_by"], message, "name a principal"));
+        return Err(Error::at(
+            &["programs", name, "started_by"],
+            message,
+            "name a principal in `started_by`",
+        ));
     }
     if paths_of(program).count() > MAX_PATHS_PER_PROGRAM {
         let message = format!("a program names at most {MAX_PATHS_PER_PROGRAM} paths");
@@ -284,7 +290,7 @@ pub(crate) fn grantable(at: &[&str], path: &GuestPath) -> Result<(), Error> {
     Ok(())
 }
 
-fn known<'a>(
+pub(crate) fn known<'a>(
     document: &Document,
     table: &[&str],
     key: &str,

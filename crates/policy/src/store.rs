@@ -65,6 +65,15 @@ impl Document {
     pub fn stores_keyed_by(&self, source: KeySource) -> impl Iterator<Item = &GuestPath> {
         self.stores.iter().filter(move |(_, store)| store.key == source).map(|(path, _)| path)
     }
+
+    /// Those of them that the isolate called `isolate` has.
+    pub fn stores_in<'a>(
+        &'a self,
+        isolate: &'a str,
+        source: KeySource,
+    ) -> impl Iterator<Item = &'a GuestPath> {
+        self.stores_keyed_by(source).filter(move |path| self.isolate_of_store(path) == isolate)
+    }
 }
 
 impl Policy {
@@ -103,16 +112,21 @@ impl Policy {
 
     /// Why this policy cannot take over from `old`, whoever approves.
     pub fn obstacle_to_succeeding(&self, old: &Self) -> Option<String> {
-        let rekeyed = old
-            .stores
-            .iter()
-            .find(|(path, was)| self.stores.get(path).is_some_and(|is| is.key != was.key));
+        let rekeyed = old.stores.iter().find(|(path, was)| {
+            self.stores.get(path).is_some_and(|is| {
+                is.key != was.key || self.isolate_of_store(path) != old.isolate_of_store(path)
+            })
+        });
         if self.digest() == old.digest() {
             Some("the two are the same policy".into())
         } else if old.authority.is_some() && self.authority != old.authority {
             Some("the new policy does not pin the same authority".into())
         } else {
-            rekeyed.map(|(path, _)| format!("the new policy changes who holds the key of {path}"))
+            rekeyed.map(|(path, _)| {
+                format!(
+                    "the new policy changes who holds the key of {path}, or which isolate has it"
+                )
+            })
         }
     }
 }
@@ -126,7 +140,11 @@ pub(crate) fn check(document: &Document) -> Result<(), Error> {
         place(document, path)?;
         settings(document, path, store)?;
     }
-    if let Some((path, _)) = document.stores.iter().filter(|(_, store)| store.programs).nth(1) {
+    let (mut keeping, mut isolates) =
+        (document.stores.iter().filter(|(_, store)| store.programs), BTreeSet::new());
+    if let Some((path, _)) =
+        keeping.find(|(path, _)| !isolates.insert(document.isolate_of_store(path)))
+    {
         let at = ["stores", path.as_str(), "programs"];
         return Err(Error::at(
             &at,

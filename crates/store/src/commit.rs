@@ -41,6 +41,8 @@ struct Turn {
     /// `None` while someone is using it.
     committer: Option<Committer>,
     durable: u64,
+    /// How many confirmations have begun, and the number of the latest that succeeded.
+    confirmations: (u64, u64),
     /// How many commits have failed, and why the last did.
     failures: (u64, Error),
 }
@@ -64,7 +66,12 @@ impl Queue {
         let unconfirmed = (!is_confirmed).then_some((0, None));
         let committer = Some(Committer { disk, holder, position, unconfirmed, durable: 0 });
         Self {
-            turn: Mutex::new(Turn { committer, durable: 0, failures: (0, Error::Busy) }),
+            turn: Mutex::new(Turn {
+                committer,
+                durable: 0,
+                confirmations: (0, 0),
+                failures: (0, Error::Busy),
+            }),
             finished: Condvar::new(),
         }
     }
@@ -75,9 +82,12 @@ impl Queue {
 
     pub(crate) fn reach(&self, goal: Goal, state: &Mutex<State>) -> Result<()> {
         let mut turn = self.turn.lock();
-        let earlier_failures = turn.failures.0;
+        let (earlier_failures, earlier_confirmations) = (turn.failures.0, turn.confirmations.0);
         let mut committer = loop {
-            if matches!(goal, Goal::Durable(version) if version <= turn.durable) {
+            // A confirmation serves all who were waiting when it began.
+            if matches!(goal, Goal::Durable(version) if version <= turn.durable)
+                || (goal == Goal::Confirmation && turn.confirmations.1 > earlier_confirmations)
+            {
                 return Ok(());
             }
             // Those who waited through an outage do not each wait through it again.
@@ -89,7 +99,11 @@ impl Queue {
                 None => self.finished.wait(&mut turn),
             }
         };
+        turn.confirmations.0 += u64::from(goal == Goal::Confirmation);
         let result = MutexGuard::unlocked(&mut turn, || committer.reach(goal, state));
+        if goal == Goal::Confirmation && result.is_ok() {
+            turn.confirmations.1 = turn.confirmations.0;
+        }
         if let Err(error) = &result {
             turn.failures = (turn.failures.0 + 1, error.clone());
             // After a failed flush, nobody knows what the disk holds.

@@ -5,8 +5,11 @@ use std::{
     sync::Arc,
 };
 
-use cloister_fs::{Clock, Dir, File};
-use cloister_policy::{Bytes, RandomAccess};
+use cloister_fs::{Clock, Dir, Error, File, Quota, Result};
+use cloister_net::{Listener, Network};
+use cloister_policy::RandomAccess;
+
+use crate::Halt;
 
 /// The world as one run sees it.
 pub struct Guest {
@@ -22,8 +25,14 @@ pub struct Guest {
     pub clock: Arc<Clock>,
     /// Whether it may draw random bytes.
     pub random: RandomAccess,
-    /// How much its memories and tables may hold together.
-    pub memory: Bytes,
+    /// What its memories and tables count against.
+    pub memory: Arc<Quota>,
+    /// What it can connect to.
+    pub network: Arc<Network>,
+    /// Its callers, if it is a service that takes sockets.
+    pub listener: Option<Arc<Listener>>,
+    /// What stops it, if it was compiled to be interruptible.
+    pub halt: Option<Halt>,
 }
 
 /// A standard stream.
@@ -55,5 +64,29 @@ impl Stream {
     /// An output that keeps nothing.
     pub fn discard() -> Self {
         Self::Output { sink: Box::new(io::sink()), terminal: false }
+    }
+
+    pub(crate) fn is_terminal(&self) -> bool {
+        matches!(self, Self::Input { terminal: true, .. } | Self::Output { terminal: true, .. })
+    }
+
+    pub(crate) fn read(&mut self, buffer: &mut [u8]) -> Result<usize> {
+        match self {
+            Self::File(file) => file.read(buffer),
+            Self::Input { source, .. } => Ok(source.read(buffer)?),
+            Self::Output { .. } => Err(Error::WrongMode),
+        }
+    }
+
+    pub(crate) fn write(&mut self, data: &[u8]) -> Result<()> {
+        match self {
+            Self::File(file) => file.write(data),
+            Self::Output { sink, .. } => Ok(sink.write_all(data)?),
+            Self::Input { .. } => Err(Error::WrongMode),
+        }
+    }
+
+    pub(crate) fn flush(&mut self) -> Result<()> {
+        if let Self::Output { sink, .. } = self { Ok(sink.flush()?) } else { Ok(()) }
     }
 }

@@ -1,18 +1,26 @@
 //! Counts a guest's memories, tables and collected heap against one limit.
 
+use std::sync::Arc;
+
+use cloister_fs::{Charge, Quota};
 use cloister_policy::Bytes;
 use wasmtime::{ResourceLimiter, Result};
 
-use crate::wasi::Stop;
+use crate::bounds::Stop;
 
 pub(crate) struct Limiter {
     limit: Bytes,
     used: u64,
+    charge: Charge,
 }
 
 impl Limiter {
-    pub(crate) fn new(limit: Bytes) -> Self {
-        Self { limit, used: 0 }
+    pub(crate) fn new(memory: &Arc<Quota>) -> Self {
+        Self { limit: Bytes(memory.limit()), used: 0, charge: memory.nothing() }
+    }
+
+    pub(crate) fn limit(&self) -> Bytes {
+        self.limit
     }
 
     /// Wasm memories never shrink, so this is also the peak.
@@ -31,16 +39,19 @@ impl Limiter {
         if maximum.is_some_and(|maximum| desired > maximum) {
             return Ok(false);
         }
-        let used = self.used.saturating_add(((desired - current) as u64).saturating_mul(unit));
-        if used > self.limit.0 {
-            return Err(Stop::MemoryLimit(self.limit).into());
-        }
-        self.used = used;
+        let more = ((desired - current) as u64).saturating_mul(unit);
+        self.charge.add(more).map_err(|_| Stop::MemoryLimit(self.limit))?;
+        self.used += more;
         Ok(true)
     }
 }
 
 impl ResourceLimiter for Limiter {
+    /// Each takes 4 GiB of address space, which the instances of a service must not use up.
+    fn memories(&self) -> usize {
+        100
+    }
+
     fn memory_growing(
         &mut self,
         current: usize,

@@ -1,192 +1,131 @@
-//! Compiles a module, and runs it to its end or to a limit.
+//! Runs a command to its end or to a limit.
 
 use std::{
-    hash::{DefaultHasher, Hash, Hasher},
     io,
-    path::Path,
     sync::mpsc::{self, RecvTimeoutError},
     thread,
     time::{Duration, Instant},
 };
 
-use cloister_policy::{Bytes, Engine as Strategy, Period};
-use cloister_wire::{Ending, Outcome, SealedCode};
+use cloister_policy::Bytes;
+use cloister_wire::{Ending, Outcome};
 use wasmtime::{
-    Config, Engine, GcHeapOutOfMemory, InstancePre, Linker, Module, Store, Trap, UpdateDeadline,
-    WasmBacktrace, WasmBacktraceDetails,
+    Engine, GcHeapOutOfMemory, InstancePre, Store, Trap, UpdateDeadline, WasmBacktrace,
 };
+use wasmtime_wasi::p2::bindings::CommandPre;
+use wasmtime_wasi_http::p2::bindings::ProxyPre;
 
 use crate::{
-    Guest,
-    limiter::Limiter,
-    raw,
-    wasi::{self, State, Stop},
+    CompileError, Guest, Options,
+    bounds::{Bounds, Stop, runtime},
+    compiler::{HOST_STACK, WASM_STACK, engine_error, shorten},
+    component, raw, wasi,
 };
 
-const WASM_STACK: usize = 2 << 20;
-const HOST_STACK: usize = 2 << 20;
-const MAX_MESSAGE_LEN: usize = 4096;
+/// How often a guest that can be stopped looks whether it has been.
+const TICK: Duration = Duration::from_millis(50);
 
-/// How a module is compiled.
-#[derive(Clone, Copy, Debug)]
-pub struct Options {
-    /// To machine code, or to bytecode for the interpreter.
-    pub strategy: Strategy,
-    /// How long a run may take. The checks cost speed, so they are compiled in only if it is set.
-    pub time_limit: Option<Period>,
-    /// Whether a crash names the program's functions, which may be secret.
-    pub backtraces: bool,
-    /// Whether its memory is kept in huge pages, which Wasmtime does not do.
-    pub huge_pages: bool,
-}
-
-/// Turns modules into programs.
-pub struct Compiler {
-    engine: Engine,
-    options: Options,
-}
-
-/// A module that is ready to run, any number of times.
+/// A module or a component that is ready to run, any number of times.
 pub struct Program {
-    linked: InstancePre<State>,
+    linked: Linked,
     options: Options,
 }
 
-/// Why a file cannot be run.
-#[derive(Debug, thiserror::Error)]
-#[allow(missing_docs, reason = "the messages say it")]
-pub enum CompileError {
-    #[error("it is not a WebAssembly module; build it for the target wasm32-wasip1")]
-    NotWasm,
-    #[error("it is a WebAssembly component; build it as a module, for the target wasm32-wasip1")]
-    Component,
-    #[error("it exports no `_start` function; build it as a command, with a `main`")]
-    NoStart,
-    #[error("it needs more than WASI preview 1: {0}")]
-    Imports(String),
-    #[error("{0}")]
-    Engine(String),
-}
-
-impl Default for Options {
-    fn default() -> Self {
-        Self { strategy: Strategy::Compiler, time_limit: None, backtraces: true, huge_pages: true }
-    }
-}
-
-impl Compiler {
-    /// Sets up the engine. Nothing is read from the environment.
-    pub fn new(options: Options) -> Result<Self, CompileError> {
-        let mut config = Config::new();
-        config
-            .wasm_simd(true)
-            .wasm_exceptions(true)
-            .wasm_tail_call(true)
-            // Preview 1 passes 32-bit pointers.
-            .wasm_memory64(false)
-            // Otherwise the host's choice of processor would change results.
-            .relaxed_simd_deterministic(true)
-            .memory_reservation(raw::RESERVATION)
-            // Copy-on-write images live in a file, which cannot be kept out of swap.
-            .memory_init_cow(false)
-            .max_wasm_stack(WASM_STACK)
-            .async_stack_size(WASM_STACK)
-            .wasm_backtrace_details(WasmBacktraceDetails::Disable)
-            .epoch_interruption(options.time_limit.is_some());
-        if options.strategy == Strategy::Interpreter {
-            config.target("pulley64").map_err(engine_error)?;
-        }
-        Ok(Self { engine: Engine::new(&config).map_err(engine_error)?, options })
-    }
-
-    /// Validates, compiles and links `wasm`.
-    pub fn compile(&self, wasm: &[u8]) -> Result<Program, CompileError> {
-        match wasm {
-            [b'\0', b'a', b's', b'm', _, _, 1, 0, ..] => Err(CompileError::Component),
-            [b'\0', b'a', b's', b'm', ..] => {
-                self.link(&Module::from_binary(&self.engine, wasm).map_err(engine_error)?)
-            }
-            _ => Err(CompileError::NotWasm),
-        }
-    }
-
-    /// Differs between compilers that cannot load each other's code.
-    pub fn fingerprint(&self) -> u64 {
-        let mut hasher = DefaultHasher::new();
-        self.engine.precompile_compatibility_hash().hash(&mut hasher);
-        hasher.finish()
-    }
-
-    /// Loads what [`Program::compiled`] gave. The file is executed as it is, so it must be out of
-    /// the reach of guests and of other users.
-    pub fn load_trusted(&self, path: &Path) -> Result<Program, CompileError> {
-        self.link(&raw::load_compiled(&self.engine, path).map_err(engine_error)?)
-    }
-
-    /// Loads code that an isolate of this policy compiled, and kept in a store.
-    pub fn load_sealed(&self, code: &SealedCode<'_>) -> Result<Program, CompileError> {
-        self.link(&raw::load_sealed(&self.engine, code).map_err(engine_error)?)
-    }
-
-    fn link(&self, module: &Module) -> Result<Program, CompileError> {
-        let start = module.get_export("_start").and_then(|export| export.func().cloned());
-        if !start.is_some_and(|start| start.params().len() == 0 && start.results().len() == 0) {
-            return Err(CompileError::NoStart);
-        }
-        let mut linker = Linker::new(&self.engine);
-        wasi::define(&mut linker).map_err(engine_error)?;
-        let linked = linker
-            .instantiate_pre(module)
-            .map_err(|error| CompileError::Imports(describe(&error)))?;
-        Ok(Program { linked, options: self.options })
-    }
+pub(crate) enum Linked {
+    Module(InstancePre<wasi::State>),
+    Component(wasmtime::component::InstancePre<component::State>),
 }
 
 impl Program {
-    /// The compiled code, for [`Compiler::load_trusted`].
-    pub fn compiled(&self) -> Result<Vec<u8>, CompileError> {
-        self.linked.module().serialize().map_err(engine_error)
+    pub(crate) fn new(linked: Linked, options: Options) -> Self {
+        Self { linked, options }
     }
 
-    /// Runs the program on a thread of its own and waits. It fails only if there is no thread.
+    /// The compiled code, for the compiler to load again.
+    pub fn compiled(&self) -> Result<Vec<u8>, CompileError> {
+        match &self.linked {
+            Linked::Module(linked) => linked.module().serialize(),
+            Linked::Component(linked) => linked.component().serialize(),
+        }
+        .map_err(engine_error)
+    }
+
+    /// Checks that it is a `wasi:http` handler, or else that it is a command.
+    pub fn require(&self, handler: bool) -> Result<(), CompileError> {
+        match &self.linked {
+            _ if handler => self.handler().map(drop),
+            Linked::Module(_) => Ok(()),
+            Linked::Component(linked) => CommandPre::new(linked.clone())
+                .map(drop)
+                .map_err(|_| CompileError::NotCommand(self.handler().is_ok())),
+        }
+    }
+
+    /// Runs a command on a thread of its own and waits. It fails only if there is no thread.
     pub fn run(&self, guest: Guest) -> io::Result<Outcome> {
-        let started = Instant::now();
-        let deadline = self.options.time_limit.map(|limit| (started + limit.duration(), limit));
+        let (started, network) = (Instant::now(), guest.network.clone());
+        // A service runs for as long as it is wanted.
+        let limit = self.options.time_limit.filter(|_| guest.listener.is_none());
+        let bounds = Bounds {
+            deadline: limit.map(|limit| (started + limit.duration(), limit)),
+            halt: guest.halt.clone(),
+            listener: guest.listener.clone(),
+        };
+        let mut tick = bounds.halt.as_ref().map(|_| TICK).or(limit.map(|limit| limit.duration()));
         let (running, stopped) = mpsc::channel::<()>();
-        thread::scope(|scope| {
+        let (ending, memory) = thread::scope(|scope| {
             let builder =
                 thread::Builder::new().name("guest".into()).stack_size(WASM_STACK + HOST_STACK);
             let thread = builder.spawn_scoped(scope, move || {
                 let _running = running;
-                self.execute(guest, deadline)
-            })?;
-            if let Some((_, limit)) = deadline {
-                let mut wait = limit.duration();
-                while stopped.recv_timeout(wait) == Err(RecvTimeoutError::Timeout) {
-                    self.linked.module().engine().increment_epoch();
-                    wait = Duration::from_millis(10);
+                match &self.linked {
+                    Linked::Module(linked) => self.run_module(linked, guest, bounds),
+                    Linked::Component(linked) => self.run_component(linked, guest, bounds),
                 }
+            })?;
+            while tick
+                .is_some_and(|tick| stopped.recv_timeout(tick) == Err(RecvTimeoutError::Timeout))
+            {
+                self.engine().increment_epoch();
+                tick = Some(TICK);
             }
-            let (ending, memory) =
-                thread.join().unwrap_or((Ending::Trap("the engine failed".into()), 0));
-            Ok(Outcome { ending, memory, milliseconds: started.elapsed().as_millis() as u64 })
-        })
+            io::Result::Ok(thread.join().unwrap_or((Ending::Trap("the engine failed".into()), 0)))
+        })?;
+        let milliseconds = started.elapsed().as_millis() as u64;
+        if !network.is_drained() {
+            runtime().block_on(network.drain());
+        }
+        Ok(Outcome { ending, memory, milliseconds })
     }
 
-    fn execute(&self, guest: Guest, deadline: Option<(Instant, Period)>) -> (Ending, u64) {
-        let limit = guest.memory;
-        let limiter = Limiter::new(limit);
-        let mut store =
-            Store::new(self.linked.module().engine(), State::new(guest, limiter, deadline));
-        store.limiter(|state| &mut state.limiter);
-        if let Some((deadline, limit)) = deadline {
-            store.set_epoch_deadline(1);
-            store.epoch_deadline_callback(move |_| match Instant::now() < deadline {
-                true => Ok(UpdateDeadline::Continue(1)),
-                false => Err(Stop::TimeLimit(limit).into()),
-            });
+    pub(crate) fn handler(&self) -> Result<ProxyPre<component::State>, CompileError> {
+        let Linked::Component(linked) = &self.linked else {
+            return Err(CompileError::NotHandler);
+        };
+        ProxyPre::new(linked.clone()).map_err(|_| CompileError::NotHandler)
+    }
+
+    pub(crate) fn engine(&self) -> &Engine {
+        match &self.linked {
+            Linked::Module(linked) => linked.module().engine(),
+            Linked::Component(linked) => linked.engine(),
         }
-        let result = self.linked.instantiate(&mut store).and_then(|instance| {
+    }
+
+    pub(crate) fn options(&self) -> &Options {
+        &self.options
+    }
+
+    fn run_module(
+        &self,
+        linked: &InstancePre<wasi::State>,
+        guest: Guest,
+        bounds: Bounds,
+    ) -> (Ending, u64) {
+        let mut store = Store::new(self.engine(), wasi::State::new(guest, bounds.clone()));
+        store.limiter(|state| &mut state.limiter);
+        interrupt(&mut store, bounds);
+        let result = linked.instantiate(&mut store).and_then(|instance| {
             if let Some(memory) =
                 instance.get_memory(&mut store, "memory").filter(|_| self.options.huge_pages)
             {
@@ -194,11 +133,35 @@ impl Program {
             }
             instance.get_typed_func::<(), ()>(&mut store, "_start")?.call(&mut store, ())
         });
-        let ending = result.map_or_else(|error| self.ending(&error, limit), |()| Ending::Exit(0));
-        (ending, store.data().limiter.used())
+        let limiter = &store.data().limiter;
+        (
+            result.map_or_else(|error| self.ending(&error, limiter.limit()), |()| Ending::Exit(0)),
+            limiter.used(),
+        )
     }
 
-    fn ending(&self, error: &wasmtime::Error, memory: Bytes) -> Ending {
+    fn run_component(
+        &self,
+        linked: &wasmtime::component::InstancePre<component::State>,
+        guest: Guest,
+        bounds: Bounds,
+    ) -> (Ending, u64) {
+        let mut store = component::State::store(self.engine(), guest, 1);
+        interrupt(&mut store, bounds.clone());
+        let result = bounds.wait(async {
+            let command = CommandPre::new(linked.clone())?.instantiate_async(&mut store).await?;
+            command.wasi_cli_run().call_run(&mut store).await
+        });
+        let limiter = &store.data().limiter;
+        let ending = match result {
+            Ok(Ok(status)) => Ending::Exit(status.is_err().into()),
+            Ok(Err(error)) => self.ending(&error, limiter.limit()),
+            Err(stop) => stop.into(),
+        };
+        (ending, limiter.used())
+    }
+
+    pub(crate) fn ending(&self, error: &wasmtime::Error, memory: Bytes) -> Ending {
         if let Some(stop) = error.downcast_ref::<Stop>() {
             return (*stop).into();
         }
@@ -221,15 +184,9 @@ impl Program {
     }
 }
 
-fn engine_error(error: wasmtime::Error) -> CompileError {
-    CompileError::Engine(describe(&error))
-}
-
-fn describe(error: &wasmtime::Error) -> String {
-    shorten(format!("{error:#}"))
-}
-
-fn shorten(mut text: String) -> String {
-    text.truncate(text.floor_char_boundary(MAX_MESSAGE_LEN));
-    text
+fn interrupt<T>(store: &mut Store<T>, bounds: Bounds) {
+    store.set_epoch_deadline(1);
+    store.epoch_deadline_callback(move |_| {
+        Ok(bounds.check().map(|()| UpdateDeadline::Continue(1))?)
+    });
 }

@@ -56,7 +56,10 @@ fn run(program: &Program) -> Ending {
         directories: vec![("/".into(), root)],
         clock,
         random: RandomAccess::Allow,
-        memory: MEMORY,
+        memory: Quota::new(MEMORY.0),
+        network: cloister_net::Network::none(),
+        listener: None,
+        halt: None,
     };
     program.run(guest).unwrap().ending
 }
@@ -127,7 +130,7 @@ fn what_cannot_run_is_refused_when_it_is_compiled() {
     let compiler = Compiler::new(Options::default()).unwrap();
     let refusal = |wasm: &[u8]| compiler.compile(wasm).err().unwrap();
     assert!(matches!(refusal(b"\x7fELF"), CompileError::NotWasm));
-    assert!(matches!(refusal(b"\0asm\x0d\0\x01\0"), CompileError::Component));
+    assert!(matches!(refusal(b"\0asm\x0d\0\x01\0"), CompileError::NotCommand(false)));
     assert!(matches!(refusal(b"\0asm\x01\0\0\0"), CompileError::NoStart));
     assert!(matches!(refusal(b"\0asm\x01\0\0\0\xff"), CompileError::Engine(_)));
     let import = compile(Engine::Compiler, r#"(import "env" "socket" (func))"#, "").err().unwrap();

@@ -6,7 +6,7 @@
 use std::{collections::BTreeMap, fmt::Display, net::SocketAddr, path::PathBuf};
 
 use cloister_attest::{Collateral, Evidence, Timestamp};
-use cloister_policy::{GuestPath, Platform};
+use cloister_policy::{GuestPath, Name, Platform};
 use serde::{Deserialize, Serialize};
 
 use crate::Head;
@@ -32,6 +32,10 @@ pub struct Boot {
     pub authority: Option<String>,
     /// The host and port of the running isolate that this one takes over from.
     pub predecessor: Option<String>,
+    /// Which of the policy's isolates it is, if there are several.
+    pub isolate: Option<Name>,
+    /// The host and port of each of the others.
+    pub peers: BTreeMap<Name, String>,
     /// The file of each store.
     pub stores: BTreeMap<GuestPath, PathBuf>,
 }

@@ -1,11 +1,10 @@
 //! An isolate's word that it compiled some machine code itself.
 
-use aws_lc_rs::signature::{ED25519, UnparsedPublicKey};
 use cloister_attest::{Attestation, Expected, Purpose, Timestamp};
 use cloister_policy::{Digest, Hasher, Hex, Policy};
 use serde::{Deserialize, Serialize};
 
-use crate::InstanceSigner;
+use crate::{InstanceSigner, receipt::is_signed_by};
 
 /// Machine code, and what it was made from.
 #[derive(Clone, Copy, Debug)]
@@ -46,10 +45,7 @@ impl CodeSeal {
         at: Timestamp,
     ) -> Option<SealedCode<'a>> {
         let signer = self.attestation.verify(&Expected::of(policy, at), &Purpose::Receipt).ok()?;
-        let key = UnparsedPublicKey::new(&ED25519, signer.subject().instance_key.0);
-        key.verify(code.signed_form().as_ref(), &self.signature)
-            .ok()
-            .map(|()| SealedCode(code.bytes))
+        is_signed_by(&signer, code.signed_form(), &self.signature).then_some(SealedCode(code.bytes))
     }
 }
 

@@ -13,6 +13,7 @@ mod message;
 mod receipt;
 mod refusal;
 mod route;
+mod statement;
 mod store;
 
 pub use authority::{AUTHORITY_NAME, Grant};
@@ -25,4 +26,5 @@ pub use message::{
 pub use receipt::{Commitment, InstanceSigner, Receipt, ReceiptError, Statement, VerifiedReceipt};
 pub use refusal::{Action, Missing, Refusal};
 pub use route::{Route, refuse_web_pages};
+pub use statement::{GuestStatement, StatementError, VerifiedStatement};
 pub use store::{Head, StoreKey};

@@ -70,6 +70,8 @@ pub enum ProgramState {
     Ready,
     /// It is running.
     Running,
+    /// It is a service, and takes calls.
+    Serving,
     /// It has run.
     Ended,
 }

@@ -118,9 +118,9 @@ impl Receipt {
             });
         }
         let signer = self.attestation.verify(&Expected::of(policy, at), &Purpose::Receipt)?;
-        UnparsedPublicKey::new(&ED25519, signer.subject().instance_key.0)
-            .verify(statement.signed_form().as_ref(), &self.signature)
-            .map_err(|_| ReceiptError::Signature)?;
+        if !is_signed_by(&signer, statement.signed_form(), &self.signature) {
+            return Err(ReceiptError::Signature);
+        }
         let program = policy
             .programs
             .get(&statement.program)
@@ -170,4 +170,10 @@ impl InstanceSigner {
     pub(crate) fn sign(&self, form: Digest) -> Vec<u8> {
         self.0.sign(form.as_ref()).as_ref().to_vec()
     }
+}
+
+pub(crate) fn is_signed_by(signer: &Verified, form: Digest, signature: &[u8]) -> bool {
+    UnparsedPublicKey::new(&ED25519, signer.subject().instance_key.0)
+        .verify(form.as_ref(), signature)
+        .is_ok()
 }

@@ -33,6 +33,9 @@ pub enum Refusal {
     )]
     RanBefore { program: Name },
 
+    #[error("{} is in the isolate {}, and this is another", Printable(what), Printable(isolate))]
+    Elsewhere { what: String, isolate: String },
+
     #[error("{program} is running")]
     Running { program: Name },
 
@@ -81,6 +84,7 @@ pub enum Action {
     Get,
     List,
     Start,
+    Call,
 }
 
 /// Something that a program waits for.
@@ -114,6 +118,7 @@ impl Refusal {
             Self::NotFound { .. } | Self::NotRun { .. } | Self::UnknownRequest => 404,
             Self::Running { .. } | Self::NotReady { .. } | Self::RoundEnded { .. } => 409,
             Self::OverQuota { .. } => 413,
+            Self::Elsewhere { .. } => 421,
             Self::InvalidProgram { .. } => 422,
             Self::TooManyConnections { .. } => 429,
             Self::Unavailable { .. } => 503,
@@ -133,6 +138,7 @@ impl fmt::Display for Action {
             Self::Get => "get",
             Self::List => "list",
             Self::Start => "start",
+            Self::Call => "call",
         })
     }
 }

@@ -206,7 +206,11 @@ impl Custody {
         visitor: &mut Visitor,
         store: &GuestPath,
     ) -> Result<(Vec<Digest>, Arc<Mutex<Record>>), Denial> {
-        if !visitor.policy.stores_keyed_by(KeySource::Authority).any(|own| own == store) {
+        if !visitor
+            .policy
+            .stores_in(&visitor.isolate.subject().isolate, KeySource::Authority)
+            .any(|own| own == store)
+        {
             return Err(String::from("the policy gives the authority no such store").into());
         }
         let ancestry = self.ancestry(visitor.policy.digest(), Some(store))?;

@@ -81,7 +81,9 @@ impl Custody {
     fn has_stores(&self, policy: &Policy) -> Result<bool, Error> {
         for store in policy.stores_keyed_by(KeySource::Authority) {
             let ancestry = self.lineage.read().ancestry(policy.digest(), Some(store));
-            if self.record(&ancestry, "", store)?.lock().latest.head != self.secret.unknown {
+            if self.record(&ancestry, policy.isolate_of_store(store), store)?.lock().latest.head
+                != self.secret.unknown
+            {
                 return Ok(true);
             }
         }

@@ -3,11 +3,14 @@
 //! `NAME=core/files` runs one part, and writes no file.
 
 mod attest;
+#[path = "../../tests/services/calling.rs"]
+mod calling;
 #[path = "../../tests/attestation/cases.rs"]
 mod cases;
 mod core;
 #[path = "../../tests/attestation/forge/mod.rs"]
 mod forge;
+mod services;
 mod store;
 mod table;
 #[path = "../../tests/cli/world.rs"]
@@ -20,8 +23,12 @@ use table::Row;
 /// A part of a benchmark: its name, and what measures it.
 type Part = (&'static str, fn() -> Vec<Row>);
 
-const BENCHMARKS: [(&str, &[Part]); 3] =
-    [("core", core::PARTS), ("attest", attest::PARTS), ("store", store::PARTS)];
+const BENCHMARKS: [(&str, &[Part]); 4] = [
+    ("core", core::PARTS),
+    ("attest", attest::PARTS),
+    ("store", store::PARTS),
+    ("services", services::PARTS),
+];
 
 fn main() -> ExitCode {
     let wanted = std::env::args().skip(1).find(|arg| !arg.starts_with('-')).unwrap_or_default();

@@ -9,6 +9,7 @@ pub(crate) mod init;
 pub(crate) mod keygen;
 pub(crate) mod policy;
 pub(crate) mod principal;
+mod reach;
 pub(crate) mod rehearse;
 pub(crate) mod run;
 pub(crate) mod serve;

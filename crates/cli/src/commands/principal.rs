@@ -8,7 +8,7 @@ use std::{
 
 use cloister_channel::Identity;
 use cloister_client::{Client, Error, Ledger, Proxy, Upload};
-use cloister_policy::{GuestPath, Name, Platform, Policy, suggest};
+use cloister_policy::{GuestPath, Name, Platform, Policy, Program, suggest};
 use cloister_wire::{Ending, InputState, ProgramState, Refusal, Run};
 use indicatif::HumanBytes;
 use serde_json::json;
@@ -80,6 +80,9 @@ pub(crate) struct Connect {
     /// A loopback address and a port, or the path of a Unix socket
     #[arg(long, value_name = "ADDR")]
     listen: String,
+    /// Lead to this service, instead of the isolate's own requests
+    #[arg(long, value_name = "NAME", conflicts_with = "again")]
+    service: Option<Name>,
     /// Give inputs to an instance although another has had them
     #[arg(long)]
     again: bool,
@@ -209,9 +212,20 @@ pub(super) fn status(common: &Common) -> Result<(), Failure> {
             ProgramState::Waiting => "is waiting for its inputs",
             ProgramState::Ready => "is ready",
             ProgramState::Running => "is running",
+            ProgramState::Serving => "is serving",
             ProgramState::Ended => "has ended",
         };
-        let outcome = program.outcome.as_ref().map(|outcome| format!("; it {}", outcome.ending));
+        let outcome = program.outcome.as_ref().map(|outcome| {
+            format!(
+                "; {}it {}",
+                if policy.programs[&program.name].listen.is_some() {
+                    "when it last failed, "
+                } else {
+                    ""
+                },
+                outcome.ending
+            )
+        });
         let _ = writeln!(text, "program   {} {state}{}", program.name, outcome.unwrap_or_default());
     }
     let json = json!({
@@ -224,7 +238,7 @@ pub(super) fn status(common: &Common) -> Result<(), Failure> {
 pub(super) fn exec(args: &Exec, common: &Common) -> Result<(), Failure> {
     args.receipt.as_deref().map(files::check_writable).transpose()?;
     let mut client = connect(common)?;
-    let run = client.exec(known_program(&client, &args.program)?)?;
+    let run = client.exec(known_command(client.policy(), &args.program)?)?;
     args.receipt.as_deref().map(|path| save(&run, path)).transpose()?;
 
     let (program, statement) = (&args.program, &run.receipt.statement);
@@ -254,7 +268,8 @@ pub(super) fn exec(args: &Exec, common: &Common) -> Result<(), Failure> {
 
 pub(super) fn receipt(args: &Receipt, common: &Common) -> Result<(), Failure> {
     let mut client = connect(common)?;
-    let run = client.run(known_program(&client, &args.program)?, args.round.checked(&client)?)?;
+    let run =
+        client.run(known_command(client.policy(), &args.program)?, args.round.checked(&client)?)?;
     save(&run, &args.file)?;
     match common.json {
         true => output::print_json(&json!({"receipt": args.file, "salts": salts_path(&args.file)})),
@@ -264,10 +279,17 @@ pub(super) fn receipt(args: &Receipt, common: &Common) -> Result<(), Failure> {
 
 pub(super) fn proxy(args: &Connect, common: &Common) -> Result<(), Failure> {
     let (address, policy, identity) = credentials(common)?;
+    if let Some(name) = &args.service
+        && known_program(&policy, name)?.is_some_and(|program| program.listen.is_none())
+    {
+        return Err(Failure::usage(format_args!("{name} is not a service"))
+            .help("start it with `cloister exec`"));
+    }
     let proxy = Proxy::open(
         &args.listen,
         address,
         policy,
+        args.service.clone(),
         &identity,
         Ledger::of_this_user()?.allow_again(args.again),
     )?;
@@ -345,14 +367,25 @@ fn what_may_be_put(client: &Client) -> String {
     }
 }
 
-fn known_program<'a>(client: &Client, name: &'a Name) -> Result<&'a Name, Failure> {
-    let programs = &client.policy().programs;
+fn known_command<'a>(policy: &Policy, name: &'a Name) -> Result<&'a Name, Failure> {
+    match known_program(policy, name)?.and_then(|program| program.listen.as_ref()) {
+        Some(_) => Err(Failure::usage(format_args!(
+            "{name} is a service, which starts by itself and has no receipts"
+        ))
+        .help(format_args!("call it through `cloister connect --service {name}`"))),
+        None => Ok(name),
+    }
+}
+
+/// Fails only where it has a better guess.
+fn known_program<'a>(policy: &'a Policy, name: &Name) -> Result<Option<&'a Program>, Failure> {
+    let programs = &policy.programs;
     match suggest(name.as_str(), programs.keys().map(Name::as_str))
         .filter(|_| !programs.contains_key(name))
     {
         Some(meant) => Err(Failure::from(&Refusal::UnknownProgram { program: name.clone() })
             .help(format_args!("did you mean `{meant}`?"))),
-        None => Ok(name),
+        None => Ok(programs.get(name)),
     }
 }
 

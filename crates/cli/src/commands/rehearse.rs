@@ -66,6 +66,12 @@ pub(super) fn run(args: &Args, common: &Common) -> Result<(), Failure> {
     let mut report = Report::default();
     for program in policy.run_order() {
         let rules = &stage.policy.programs[program];
+        if rules.listen.is_some() {
+            say(format!(
+                "{program} is a service, which only programs call here; try it with `cloister run --listen`"
+            ))?;
+            continue;
+        }
         let starter = rules.started_by.first().unwrap_or(&observer);
         say(format!("{starter} starts {program}"))?;
         stage.client(starter.as_str())?.exec(program)?;

@@ -7,13 +7,14 @@ use std::{
 };
 
 use cloister_host::{
-    local::{self, Backing, Draft, Invocation, Mount, Trace},
+    local::{self, Backing, Draft, Invocation, Listen, Mount, Trace},
     store::{self, Location},
 };
 use cloister_policy::{Bytes, Digest, Engine, Limits, Name, Printable};
-use cloister_wasm::Options;
+use cloister_wasm::{CompileError, Options};
 use cloister_wire::{Ending, Outcome};
 
+use super::reach;
 use crate::{
     args::Common,
     failure::Failure,
@@ -41,13 +42,18 @@ pub(crate) struct Args {
     /// The memory for a store's index and unwritten data
     #[arg(long, value_name = "SIZE", default_value = "64MiB")]
     store_cache: Bytes,
+    #[command(flatten)]
+    reach: reach::Args,
+    /// Serve a wasi:http handler at this address, or give a command a socket that listens there
+    #[arg(long, value_name = "ADDR", conflicts_with = "draft_policy")]
+    listen: Option<String>,
     /// Set a variable, or pass one on from this environment (repeatable)
     #[arg(long, value_name = "NAME[=VALUE]")]
     env: Vec<String>,
     /// The name that the program sees as its own
     #[arg(long, value_name = "NAME")]
     argv0: Option<String>,
-    /// Limits: timeout=30s, max-memory-size=512MiB, max-tmp-size=8GiB
+    /// Limits: timeout=30s, max-memory-size=512MiB, max-tmp-size=8GiB, request-timeout=30s
     #[arg(short = 'W', long = "wasm", value_name = "KEY=VALUE", value_delimiter = ',')]
     limits: Vec<String>,
     /// Code generation: cache=n, huge-pages=n, interpreter=y
@@ -89,6 +95,9 @@ pub(super) fn run(args: Args, common: &Common) -> Result<ExitCode, Failure> {
         .for_each(|(_, it)| super::store::announce(it));
     let outcome = outcome.map_err(|error| match error {
         local::Error::Store(error) => error.into(),
+        local::Error::Program(CompileError::NotCommand(true)) => {
+            Failure::usage(error).help("give --listen an address, such as 127.0.0.1:8080")
+        }
         other => Failure::other(other),
     })?;
     if let Some((draft, trace)) = args.draft_policy.as_ref().zip(trace) {
@@ -144,6 +153,13 @@ fn invocation(args: &Args, program: &Path) -> Result<Invocation, Failure> {
         args: [name].into_iter().chain(args.command[1..].iter().cloned()).collect(),
         env: named_variables(args),
         mounts: dirs.chain(tmps).chain(stores).collect(),
+        reach: args.reach.read()?,
+        listen: args.listen.clone().map(|address| Listen {
+            address,
+            patience: Limits::default().request,
+            ready: |address| output::note(format_args!("listening on {address}")),
+            failed: |ending| output::note(format_args!("error: the handler {ending}")),
+        }),
         options: Options::default(),
         memory: Bytes(8 << 30),
         files: Limits::default().files,
@@ -173,6 +189,13 @@ fn invocation(args: &Args, program: &Path) -> Result<Invocation, Failure> {
             };
             match (flag, key) {
                 ("-W", "timeout") => invocation.options.time_limit = Some(period()?),
+                ("-W", "request-timeout") => {
+                    let listen = invocation
+                        .listen
+                        .as_mut()
+                        .ok_or_else(|| Failure::usage("`-W request-timeout` needs --listen"))?;
+                    listen.patience = period()?
+                }
                 ("-W", "max-memory-size") => invocation.memory = size()?,
                 ("-W", "max-tmp-size") => invocation.files = size()?,
                 (

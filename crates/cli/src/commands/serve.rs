@@ -5,7 +5,7 @@ use std::{fs, path::PathBuf, process::Command};
 use cloister_channel::{Approval, Approvals, Consent};
 use cloister_host::{Fetcher, Hosting, Options, StartError, doctor};
 use cloister_platform::Device;
-use cloister_policy::{Period, Platform, Policy};
+use cloister_policy::{Name, Period, Platform, Policy};
 use cloister_wire::boot::Opened;
 use serde_json::json;
 
@@ -43,6 +43,12 @@ pub(crate) struct Args {
     /// Where the policy's authority listens
     #[arg(long, value_name = "ADDR")]
     authority: Option<String>,
+    /// Which of the policy's [isolates] to be
+    #[arg(long = "as", value_name = "NAME")]
+    name: Option<Name>,
+    /// Where another of them listens, if programs call its services (repeatable)
+    #[arg(long, value_name = "NAME=ADDR", value_parser = peer)]
+    peer: Vec<(Name, String)>,
     /// What a principal's `cloister approve` wrote, or a directory of such files (repeatable)
     #[arg(long, value_name = "FILE", num_args = 1..)]
     approval: Vec<PathBuf>,
@@ -76,6 +82,8 @@ pub(super) fn run(args: Args, common: &Common) -> Result<(), Failure> {
         collateral: args.collateral,
         fetcher: (!args.offline).then_some(fetcher),
         authority: args.authority,
+        isolate: args.name,
+        peers: args.peer.into_iter().collect(),
         state: args.state,
         approvals: approvals(&args.approval, &policy)?,
         predecessor: args.predecessor,
@@ -153,6 +161,11 @@ fn start(policy: &Policy, text: &str, options: Options) -> Result<Hosting, Start
     );
     command.arg("isolate");
     Hosting::start(command, policy, text, options, output::warn)
+}
+
+fn peer(text: &str) -> Result<(Name, String), String> {
+    let (name, address) = text.split_once('=').ok_or("write a name, `=`, a host and a port")?;
+    Ok((name.parse().map_err(|error| format!("{error}"))?, address.into()))
 }
 
 fn handle(text: &str) -> Result<u32, &'static str> {

@@ -30,8 +30,10 @@ impl Stage {
             .collect();
         document.trust = Trust::insecure_dev();
         document.authority = None;
+        document.isolates.clear();
         for store in document.stores.values_mut() {
-            (store.key, store.insecure_rollback) = (KeySource::Platform, true);
+            (store.key, store.insecure_rollback, store.programs) =
+                (KeySource::Platform, true, false);
         }
         let policy = Policy::new(document).map_err(Failure::other)?;
         let directory = tempfile::tempdir()?;

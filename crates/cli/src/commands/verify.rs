@@ -1,10 +1,11 @@
 //! `cloister verify`.
 
-use std::{fmt::Write, path::PathBuf};
+use std::{fmt::Write, path::PathBuf, time::SystemTime};
 
 use cloister_attest::Timestamp;
 use cloister_client::{Audit, Ledger, Side};
-use cloister_wire::{Receipt, Salts};
+use cloister_policy::Printable;
+use cloister_wire::{GuestStatement, Receipt, Salts};
 use serde_json::json;
 
 use super::{
@@ -21,6 +22,8 @@ use crate::{
 pub(crate) enum Command {
     /// Check a receipt against the policy, and your own files against the receipt
     Receipt(ReceiptArgs),
+    /// Check a statement that a program has made, and show what it says
+    Statement(StatementArgs),
     /// Check raw evidence from a platform, and show each check
     Evidence(evidence::Args),
 }
@@ -43,9 +46,19 @@ pub(crate) struct ReceiptArgs {
     time: Option<Timestamp>,
 }
 
+#[derive(clap::Args)]
+pub(crate) struct StatementArgs {
+    /// The statement
+    file: PathBuf,
+    /// Judge the evidence as of this time, such as 2027-01-31T12:00:00Z [default: now]
+    #[arg(long)]
+    time: Option<Timestamp>,
+}
+
 pub(super) fn run(command: &Command, common: &Common) -> Result<(), Failure> {
     match command {
         Command::Receipt(args) => receipt(args, common),
+        Command::Statement(args) => statement(args, common),
         Command::Evidence(args) => evidence::run(args, common),
     }
 }
@@ -109,4 +122,35 @@ fn receipt(args: &ReceiptArgs, common: &Common) -> Result<(), Failure> {
         "statement": statement, "outcome": audit.outcome(), "checked": checked,
     });
     output::report(common, &json, text)
+}
+
+fn statement(args: &StatementArgs, common: &Common) -> Result<(), Failure> {
+    let policy = files::policy(&common.policy)?;
+    let statement: GuestStatement = files::json(&args.file, |error| {
+        Failure::new(
+            Code::Refused,
+            format_args!("{} is not a statement: {error}", args.file.display()),
+        )
+        .help("give what the program read from /dev/cloister/attestation/sign")
+    })?;
+    let at = args.time.unwrap_or_else(|| SystemTime::now().into());
+    let verified = statement.verify(&policy, at).map_err(|error| {
+        Failure::new(Code::Refused, error)
+            .help("do not rely on it; check --policy, and for an old statement --time")
+    })?;
+    warn_if_unprotected(verified.platform);
+
+    let said = match str::from_utf8(&verified.data) {
+        Ok(text) => format!("text      {}", Printable(text)),
+        Err(_) => format!("bytes     {}", verified.data),
+    };
+    let text = format!(
+        "the statement is valid, as of {at}\npolicy    {}\ninstance  {} on {}\nprogram   {} {}\n{said}",
+        verified.policy,
+        verified.instance,
+        verified.platform,
+        verified.program,
+        verified.program_digest
+    );
+    output::report(common, &json!({"verdict": "accept", "time": at, "statement": verified}), text)
 }

@@ -179,6 +179,7 @@ impl From<&Refusal> for Failure {
             Refusal::BadRequest { .. } | Refusal::UnknownRequest => {
                 "check that you and the host run the same release"
             }
+            Refusal::Elsewhere { .. } => "give --isolate the address of that one",
             Refusal::Unavailable { .. } => "try again, and tell the host if it goes on",
         };
         Self::new(if refusal.is_denial() { Code::Denied } else { Code::Other }, refusal).help(help)
@@ -204,6 +205,11 @@ impl From<StartError> for Failure {
         let (code, help) = match error {
             StartError::Store(unopened) => return (*unopened).into(),
             StartError::NoState => (Code::Usage, "give --state a directory that is kept"),
+            StartError::Isolate(_) => (
+                Code::Usage,
+                "--as and --peer take the names under [isolates], and --as must pick one",
+            ),
+            StartError::NoPeer { .. } => (Code::Usage, "give it as --peer NAME=HOST:PORT"),
             StartError::Address { .. } => {
                 (Code::Usage, "write a host and a port, such as 127.0.0.1:7400")
             }

@@ -1,13 +1,14 @@
-//! Carries a stock client's plain HTTP to the isolate, with fresh evidence for each connection.
+//! Carries a stock client's plain HTTP to the isolate, or its connection to a service, with fresh evidence for each connection.
 
 mod door;
+mod pipe;
 
 use std::{convert::Infallible, net::IpAddr, sync::Arc, time::Duration};
 
 use cloister_attest::Verified;
-use cloister_channel::{Connector, Identity};
-use cloister_policy::{Digest, Policy};
-use cloister_wire::{Refusal, Route, refuse_web_pages};
+use cloister_channel::{Connector, Identity, Roster, Session};
+use cloister_policy::{Digest, Listen, Name, Policy};
+use cloister_wire::{Action, Refusal, Route, refuse_web_pages};
 use http_body_util::Either;
 use hyper::{
     Request, Response, StatusCode,
@@ -19,7 +20,7 @@ use hyper::{
     service::service_fn,
 };
 use hyper_util::rt::{TokioIo, TokioTimer};
-use tokio::{runtime::Runtime, sync::Mutex};
+use tokio::{net::TcpStream, runtime::Runtime, sync::Mutex};
 
 use self::door::{Door, Stream};
 use crate::{Error, Ledger, connection};
@@ -36,6 +37,7 @@ pub struct Proxy {
 struct Carrier {
     address: String,
     policy: Policy,
+    service: Option<Name>,
     connector: Connector,
     key: Digest,
     ledger: Ledger,
@@ -48,11 +50,12 @@ type Upstream = Mutex<Option<(SendRequest<Incoming>, Verified)>>;
 
 impl Proxy {
     /// Attests the isolate at `address` once, and listens at `listen`: a loopback address and a
-    /// port, or the path of a Unix socket.
+    /// port, or the path of a Unix socket. Connections lead to `service`, or else to the isolate's own requests.
     pub fn open(
         listen: &str,
         address: &str,
         policy: Policy,
+        service: Option<Name>,
         identity: &Identity,
         ledger: Ledger,
     ) -> Result<Self, Error> {
@@ -61,11 +64,15 @@ impl Proxy {
             .block_on(Door::open(listen))
             .map_err(|source| Error::Listen { address: listen.into(), source })?;
         let (connector, checks_host) = (Connector::new(identity), matches!(door, Door::Port(..)));
-        let isolate =
-            runtime.block_on(connection::attest(address, &connector, &policy))?.peer().clone();
+        let isolate = runtime
+            .block_on(connection::attest(address, &connector, &policy, None))?
+            .peer()
+            .clone();
+        service.iter().try_for_each(|service| check_call(&policy, identity, &isolate, service))?;
         let carrier = Carrier {
             address: address.into(),
             policy,
+            service,
             connector,
             key: identity.id(),
             ledger,
@@ -97,6 +104,13 @@ impl Proxy {
 
 impl Carrier {
     async fn converse(self: Arc<Self>, stream: Box<dyn Stream>, warn: fn(&str)) {
+        if self.service.as_ref().is_some_and(|name| {
+            matches!(self.policy.programs[name].listen, Some(Listen::Socket(_)))
+        }) {
+            let carried =
+                async { pipe::carry(stream, self.attest().await?, self.checks_host).await };
+            return carried.await.unwrap_or_else(|error| warn(&error.to_string()));
+        }
         let upstream = Upstream::default();
         let answer = service_fn(|request| async {
             let response =
@@ -126,7 +140,7 @@ impl Carrier {
     ) -> Result<Response<Incoming>, Error> {
         let headers = request.headers();
         refuse_web_pages(|name| headers.get(name).map(HeaderValue::as_bytes))?;
-        if self.checks_host && !headers.get(HOST).is_some_and(is_loopback) {
+        if self.checks_host && !headers.get(HOST).is_some_and(|host| is_loopback(host.as_bytes())) {
             return Err(Refusal::FromWebPage.into());
         }
 
@@ -134,8 +148,7 @@ impl Carrier {
         let (requests, isolate) = match &mut *upstream {
             Some(open) if !open.0.is_closed() => open,
             closed => {
-                let session =
-                    connection::attest(&self.address, &self.connector, &self.policy).await?;
+                let session = self.attest().await?;
                 let isolate = session.peer().clone();
                 let (requests, driver) =
                     client::handshake(TokioIo::new(session)).await.map_err(Error::broken)?;
@@ -143,8 +156,9 @@ impl Carrier {
                 closed.insert((requests, isolate))
             }
         };
-        if let Ok(Route::Put { path }) =
-            Route::parse(request.method().as_str(), request.uri().path(), request.uri().query())
+        if self.service.is_none()
+            && let Ok(Route::Put { path }) =
+                Route::parse(request.method().as_str(), request.uri().path(), request.uri().query())
         {
             tokio::task::block_in_place(|| {
                 self.ledger.claim(&self.policy, isolate.subject(), self.key, &path)
@@ -153,10 +167,38 @@ impl Carrier {
         requests.ready().await.map_err(Error::broken)?;
         requests.send_request(request).await.map_err(Error::broken)
     }
+
+    async fn attest(&self) -> Result<Session<TcpStream, Verified>, Error> {
+        connection::attest(&self.address, &self.connector, &self.policy, self.service.as_ref())
+            .await
+    }
 }
 
-fn is_loopback(host: &HeaderValue) -> bool {
-    Authority::try_from(host.as_bytes()).is_ok_and(|authority| {
+/// Says at the start what the isolate would say to each connection.
+fn check_call(
+    policy: &Policy,
+    identity: &Identity,
+    isolate: &Verified,
+    service: &Name,
+) -> Result<(), Refusal> {
+    let rules = policy
+        .programs
+        .get(service)
+        .ok_or_else(|| Refusal::UnknownProgram { program: service.clone() })?;
+    let principal = Roster::of(policy).identify(&identity.public(), isolate.claims().at).cloned();
+    let (principal, there) =
+        (principal.ok_or(Refusal::UnknownKey { key: identity.id() })?, policy.isolate_of(service));
+    if !rules.listen.as_ref().is_some_and(|listen| listen.callers().contains(&principal)) {
+        Err(Refusal::Denied { principal, action: Action::Call, target: service.to_string() })
+    } else if there != isolate.subject().isolate {
+        Err(Refusal::Elsewhere { what: service.to_string(), isolate: there.into() })
+    } else {
+        Ok(())
+    }
+}
+
+fn is_loopback(host: &[u8]) -> bool {
+    Authority::try_from(host).is_ok_and(|authority| {
         let name = authority.host().trim_matches(['[', ']']);
         name.eq_ignore_ascii_case("localhost")
             || name.parse().is_ok_and(|address: IpAddr| address.is_loopback())

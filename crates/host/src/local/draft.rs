@@ -105,6 +105,10 @@ impl Draft {
             random: RandomAccess::default(),
             engine: invocation.options.strategy,
             runs: if stores.is_empty() { Runs::Once } else { Runs::Many },
+            connect: invocation.reach.connect.clone(),
+            roots: invocation.reach.roots.clone(),
+            listen: None,
+            modules: invocation.reach.modules.clone(),
         };
         let put = inputs
             .iter()
@@ -119,6 +123,7 @@ impl Draft {
             name: name.to_string(),
             rounds: NonZeroU32::MIN,
             stores,
+            isolates: [].into(),
             insecure_threshold: None,
             authority: None,
             insecure_public_names: [].into(),

@@ -5,6 +5,8 @@ mod directory;
 mod draft;
 mod guard;
 mod interrupt;
+mod port;
+mod reach;
 mod scratch;
 mod trace;
 
@@ -16,14 +18,17 @@ use std::{
 };
 
 use cloister_fs::{Clock, Dir, Quota, Tree};
+use cloister_net::Listener;
 use cloister_policy::{Bytes, Printable, RandomAccess};
 use cloister_store::Grants;
-use cloister_wasm::{CompileError, Compiler, Guest, Options, Stream};
+use cloister_wasm::{CompileError, Compiler, DEVICES, Guest, Handlers, Options, Setup, Stream};
 use cloister_wire::Outcome;
 pub use draft::Draft;
+pub use port::Listen;
+pub use reach::Reach;
 pub use trace::Trace;
 
-use self::{cache::Cache, guard::Guard, trace::Event};
+use self::{cache::Cache, guard::Guard, port::Port, trace::Event};
 use crate::store::{self, Location};
 
 /// What a local run is given.
@@ -35,6 +40,10 @@ pub struct Invocation {
     pub env: Vec<(String, String)>,
     /// The directories that it may use.
     pub mounts: Vec<Mount>,
+    /// What else it may use.
+    pub reach: Reach,
+    /// Makes it a service.
+    pub listen: Option<Listen>,
     /// How it is compiled.
     pub options: Options,
     /// Its memory limit.
@@ -78,11 +87,15 @@ pub enum Error {
     #[error(transparent)]
     Store(#[from] store::Error),
 
+    #[error("cannot listen on {}: {source}", Printable(address))]
+    Listen { address: String, source: io::Error },
+
     #[error("the program cannot be started: {0}")]
     Start(#[from] io::Error),
 }
 
-/// Runs `wasm` on this process's standard streams. `trace` is told what it touches.
+/// Runs `wasm` on this process's standard streams. `trace` is told what it touches. A handler
+/// is served for ever.
 pub fn run(
     wasm: &[u8],
     invocation: &Invocation,
@@ -92,11 +105,17 @@ pub fn run(
     let clock = Arc::new(Clock::new(since_epoch, Duration::from_nanos(1)));
     // Opened even when it is not used, so that a guest cannot plant code in it for a later run.
     let cache = Cache::open();
-    let compiler = Compiler::new(invocation.options)?;
+    let compiler = Compiler::new(Options {
+        interruptible: invocation.listen.is_some(),
+        ..invocation.options
+    })?;
     let program = match cache.as_ref().filter(|_| invocation.cache) {
         Some(cache) => cache.program(&compiler, wasm)?,
         None => compiler.compile(wasm)?,
     };
+
+    let is_handler = invocation.listen.is_some() && program.require(true).is_ok();
+    program.require(is_handler)?;
 
     let (mut guard, mut stores) = (Guard::default(), Vec::new());
     cache.inspect(|cache| guard.hide(cache.path()));
@@ -143,23 +162,53 @@ pub fn run(
         directories.push((guest.clone(), dir.map_err(failed)?));
     }
 
-    let stdin: Box<dyn io::Read + Send> = match trace {
-        Some(trace) => Box::new(trace.watch_stdin(io::stdin())),
-        None => Box::new(io::stdin()),
-    };
-    let outcome = program.run(Guest {
-        args: invocation.args.clone(),
-        env: invocation.env.clone(),
+    let (memory, network) = (Quota::new(invocation.memory.0), invocation.reach.network());
+    let listener = invocation.listen.as_ref().filter(|_| !is_handler).map(|_| Listener::new());
+    let devices = invocation.reach.devices(wasm, &memory, listener.as_ref())?;
+    directories.extend(devices.map(|dir| (DEVICES.trim_end_matches('/').into(), dir)));
+    let (args, env, callers) = (invocation.args.clone(), invocation.env.clone(), listener.clone());
+    let guest = move |stdin| Guest {
+        args: args.clone(),
+        env: env.clone(),
         streams: [
-            Stream::Input { source: stdin, terminal: io::stdin().is_terminal() },
+            stdin,
             Stream::Output { sink: Box::new(io::stdout()), terminal: io::stdout().is_terminal() },
             Stream::Output { sink: Box::new(io::stderr()), terminal: io::stderr().is_terminal() },
         ],
-        directories,
-        clock,
+        directories: directories.clone(),
+        clock: clock.clone(),
         random: RandomAccess::Allow,
-        memory: invocation.memory,
-    });
+        memory: memory.clone(),
+        network: network.clone(),
+        listener: callers.clone(),
+        halt: None,
+    };
+    let open = |listen: &Listen| {
+        Port::open(listen)
+            .map_err(|source| Error::Listen { address: listen.address.clone(), source })
+    };
+    match (&invocation.listen, listener) {
+        (Some(listen), Some(listener)) => open(listen)?.feed(listener, listen.patience),
+        (Some(listen), None) => {
+            let failed = listen.failed;
+            let (guest, failed) = (
+                Box::new(move || Ok(guest(Stream::empty()))),
+                Box::new(move |it: Outcome| failed(&it.ending)),
+            );
+            let handlers = Handlers::start(
+                &Arc::new(program),
+                Setup { guest, patience: listen.patience, failed },
+            )?;
+            open(listen)?.serve(&handlers)
+        }
+        (None, _) => {}
+    }
+
+    let source: Box<dyn io::Read + Send> = match trace {
+        Some(trace) => Box::new(trace.watch_stdin(io::stdin())),
+        None => Box::new(io::stdin()),
+    };
+    let outcome = program.run(guest(Stream::Input { source, terminal: io::stdin().is_terminal() }));
     for (location, store) in stores {
         store.sync().map_err(|fault| location.fault(fault))?;
     }

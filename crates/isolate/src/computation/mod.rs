@@ -25,6 +25,8 @@ use crate::{
 
 pub(crate) struct Computation {
     policy: Arc<Policy>,
+    /// Which of the policy's isolates this is.
+    isolate: String,
     programs: BTreeMap<Name, (Arc<Program>, Arc<Bundle>)>,
     current: Round,
     /// Kept so that one party cannot take a result from another by hurrying on.
@@ -59,10 +61,11 @@ pub(crate) struct InputPermit {
 }
 
 impl Computation {
-    pub(crate) fn new(policy: Arc<Policy>) -> Self {
+    pub(crate) fn new(policy: Arc<Policy>, isolate: String) -> Self {
         let starts = policy.programs.keys().map(|name| (name.clone(), Arc::default())).collect();
         Self {
             policy,
+            isolate,
             programs: BTreeMap::new(),
             current: Round::default(),
             earlier: Vec::new(),
@@ -97,13 +100,14 @@ impl Computation {
         if let Some(name) = self.policy.program_at(path)
             && self.policy.programs[name].provider == *principal
         {
+            self.require_here(path)?;
             return Ok(Destination::Program { name: name.clone(), path: path.clone() });
         }
         let (input, _) = path
             .covering(self.policy.inputs())
             .filter(|(_, input)| input.writer == *principal)
             .ok_or_else(|| denied(principal, Action::Put, path.as_str()))?;
-        self.check_vacant(input)?;
+        self.require_here(input).and_then(|()| self.check_vacant(input))?;
         Ok(Destination::Input(InputPermit { input: input.clone(), round: self.round() }))
     }
 
@@ -146,6 +150,7 @@ impl Computation {
         if !rules.started_by.contains(principal) {
             return Err(denied(principal, Action::Start, name.as_str()));
         }
+        require_here(name, self.policy.isolate_of(name), &self.isolate)?;
         self.check_idle(|other| other == name || self.policy.conflict(name, other))?;
         let (here, before) = (self.current.run_of(name), self.current.before.get(name));
         let previous =
@@ -160,36 +165,18 @@ impl Computation {
             return Err(Refusal::NotReady { program: program(), missing });
         }
 
-        let mut sources: Vec<_> = (self.policy.inputs_of(name))
-            .map(|(path, input)| Source {
-                from: input.writer.clone(),
-                audience: input.readers.iter().chain([&input.writer]).cloned().collect(),
-                bundle: self.current.inputs[path].clone(),
-            })
-            .collect();
-        for upstream in &self.current.finished {
-            let parts = self.policy.results_of(upstream.program()).zip(&upstream.outputs);
-            sources.extend(
-                parts
-                    .filter(|((_, part), _)| part.consumers.contains(name))
-                    .map(|(_, output)| output.clone()),
-            );
-        }
-        let failed_upstream =
-            self.policy.upstream_of(name).find(|it| !self.current.has_succeeded(it)).cloned();
+        let job = self.job(name, previous + 1);
         self.starts[name].fetch_add(1, Ordering::SeqCst);
         self.current.running.insert(program());
         self.current.outdated.remove(name);
         self.current.outdate(&self.policy, self.policy.downstream_of(name).collect());
-        let code = self.programs[name].0.clone();
-        Ok(Job {
-            name: program(),
-            code,
-            round: self.round(),
-            run: previous + 1,
-            sources,
-            failed_upstream,
-        })
+        Ok(job)
+    }
+
+    /// What a service would run on now, or what it lacks.
+    pub(crate) fn job_of_service(&self, name: &Name) -> Result<Job, Vec<Missing>> {
+        let missing = self.missing_for(name);
+        if missing.is_empty() { Ok(self.job(name, 0)) } else { Err(missing) }
     }
 
     /// Takes back a start that did not lead to a run.
@@ -204,13 +191,48 @@ impl Computation {
         self.current.finished.retain(|other| other.program() != run.program());
         self.current.finished.push(run);
 
-        if self.current.finished.len() == self.policy.programs.len()
+        if self.current.finished.len()
+            == self.policy.programs.values().filter(|it| it.listen.is_none()).count()
             && self.round() < self.policy.rounds.get()
         {
             let mut ended = std::mem::take(&mut self.current);
             ended.inputs.retain(|path, _| !self.policy.inputs()[path].readers.is_empty());
             self.earlier.push(ended);
         }
+    }
+
+    fn job(&self, name: &Name, run: u64) -> Job {
+        let inputs = self.policy.inputs_of(name).filter_map(|(path, input)| {
+            let audience = input.readers.iter().chain([&input.writer]).cloned().collect();
+            Some(Source {
+                from: input.writer.clone(),
+                audience,
+                bundle: self.current.inputs.get(path)?.clone(),
+            })
+        });
+        let results =
+            self.current.finished.iter().flat_map(|upstream| {
+                self.policy.results_of(upstream.program()).zip(&upstream.outputs)
+            });
+        let results = results
+            .filter(|((_, part), _)| part.consumers.contains(name))
+            .map(|(_, output)| output.clone());
+        Job {
+            name: name.clone(),
+            code: self.programs[name].0.clone(),
+            round: self.round(),
+            run,
+            sources: inputs.chain(results).collect(),
+            failed_upstream: self
+                .policy
+                .upstream_of(name)
+                .find(|it| !self.current.has_succeeded(it))
+                .cloned(),
+        }
+    }
+
+    fn require_here(&self, path: &GuestPath) -> Result<(), Refusal> {
+        require_here(path, self.policy.isolate_at(path).unwrap_or(&self.isolate), &self.isolate)
     }
 
     fn check_vacant(&self, input: &GuestPath) -> Result<(), Refusal> {
@@ -236,15 +258,23 @@ impl Computation {
             from: self.policy.programs[name].provider.clone(),
         });
         let inputs = (self.policy.inputs_of(name))
-            .filter(|(path, _)| !self.current.inputs.contains_key(*path))
+            .filter(|(path, _)| {
+                !self.current.inputs.contains_key(*path)
+                    && self.policy.programs[name].waits_for(path)
+            })
             .map(|(path, input)| Missing::File { path: path.clone(), from: input.writer.clone() });
         let is_kept = |upstream: &Name| {
             let mut results = self.policy.results_of(upstream);
             self.current.before.contains_key(upstream)
                 && !results.any(|(_, part)| part.consumers.contains(name))
         };
+        // A service goes on with the latest result while the next is being made.
+        let will_do = |upstream: &Name| match self.policy.programs[name].listen {
+            Some(_) => self.current.run_of(upstream).is_some(),
+            None => self.current.is_up_to_date(upstream),
+        };
         let runs = (self.policy.upstream_of(name))
-            .filter(|upstream| !self.current.is_up_to_date(upstream) && !is_kept(upstream))
+            .filter(|upstream| !will_do(upstream) && !is_kept(upstream))
             .map(|upstream| Missing::Run(upstream.clone()));
         module.into_iter().chain(inputs).chain(runs).collect()
     }
@@ -285,6 +315,13 @@ impl Destination {
     }
 }
 
-fn denied(principal: &Name, action: Action, target: &str) -> Refusal {
+pub(crate) fn denied(principal: &Name, action: Action, target: &str) -> Refusal {
     Refusal::Denied { principal: principal.clone(), action, target: target.into() }
+}
+
+/// Refuses `what`, which is in the isolate `there`, unless that is this one.
+pub(crate) fn require_here(what: impl ToString, there: &str, here: &str) -> Result<(), Refusal> {
+    (there == here)
+        .then_some(())
+        .ok_or_else(|| Refusal::Elsewhere { what: what.to_string(), isolate: there.into() })
 }

@@ -10,15 +10,15 @@ use std::{
     },
 };
 
-use cloister_policy::{GuestPath, Name, Policy, Runs};
+use cloister_policy::{GuestPath, Name, Runs};
 use cloister_wire::{
     Action, InputState, InputStatus, ProgramState, ProgramStatus, Refusal, Status,
 };
 
-use super::{Computation, Round, denied};
+use super::{Computation, Round, denied, require_here};
 use crate::{
     bundle::{Bundle, Overlay},
-    kept::Stores,
+    instance::{Instance, unavailable},
     run::Finished,
 };
 
@@ -31,6 +31,8 @@ pub(crate) struct Found {
     bundles: Vec<Arc<Bundle>>,
     /// The `[files]` entries there that lie in a store, and are read as they are.
     live: Vec<GuestPath>,
+    /// The same for the outputs of services, each with its service.
+    served: Vec<(Name, GuestPath)>,
     pub(crate) freshness: Freshness,
 }
 
@@ -40,34 +42,43 @@ pub(crate) struct Freshness(Vec<(Arc<AtomicU64>, u64)>);
 
 impl Computation {
     pub(crate) fn status(&self, principal: &Name) -> Status {
-        let inputs = self.policy.inputs().iter().map(|(path, input)| InputStatus {
-            path: path.clone(),
-            writer: input.writer.clone(),
-            state: if self.current.inputs.contains_key(path) {
-                InputState::Present
-            } else {
-                InputState::Missing
-            },
-        });
-        let programs = self.policy.programs.iter().map(|(name, rules)| {
-            let run = self.current.run_of(name);
-            let state = match run {
-                _ if self.current.running.contains(name) => ProgramState::Running,
-                Some(_) if rules.runs == Runs::Once => ProgramState::Ended,
-                None if rules.runs == Runs::Once && self.current.before.contains_key(name) => {
-                    ProgramState::Ended
+        let inputs =
+            self.policy.inputs().iter().filter(|(path, _)| self.require_here(path).is_ok()).map(
+                |(path, input)| InputStatus {
+                    path: path.clone(),
+                    writer: input.writer.clone(),
+                    state: if self.current.inputs.contains_key(path) {
+                        InputState::Present
+                    } else {
+                        InputState::Missing
+                    },
+                },
+            );
+        let programs = self
+            .policy
+            .programs
+            .iter()
+            .filter(|(name, _)| self.policy.isolate_of(name) == self.isolate)
+            .map(|(name, rules)| {
+                let run = self.current.run_of(name);
+                let state = match run {
+                    _ if self.current.running.contains(name) => ProgramState::Running,
+                    Some(_) if rules.runs == Runs::Once => ProgramState::Ended,
+                    None if rules.runs == Runs::Once && self.current.before.contains_key(name) => {
+                        ProgramState::Ended
+                    }
+                    _ if !self.has_program(name) => ProgramState::Missing,
+                    _ if !self.missing_for(name).is_empty() => ProgramState::Waiting,
+                    _ if rules.listen.is_some() => ProgramState::Serving,
+                    _ => ProgramState::Ready,
+                };
+                let visible = run.filter(|_| self.policy.may_see_outcome(principal, name));
+                ProgramStatus {
+                    name: name.clone(),
+                    state,
+                    outcome: visible.map(|run| run.outcome.outcome.clone()),
                 }
-                _ if !self.has_program(name) => ProgramState::Missing,
-                _ if self.missing_for(name).is_empty() => ProgramState::Ready,
-                _ => ProgramState::Waiting,
-            };
-            let visible = run.filter(|_| self.policy.may_see_outcome(principal, name));
-            ProgramStatus {
-                name: name.clone(),
-                state,
-                outcome: visible.map(|run| run.outcome.outcome.clone()),
-            }
-        });
+            });
         Status {
             principal: principal.clone(),
             round: self.round(),
@@ -80,6 +91,7 @@ impl Computation {
         if !self.policy.programs.contains_key(program) {
             return Err(Refusal::UnknownProgram { program: program.clone() });
         }
+        require_here(program, self.policy.isolate_of(program), &self.isolate)?;
         let run = self.rounds(round).find_map(|(_, round)| round.run_of(program));
         run.cloned().ok_or_else(|| match self.current.before.contains_key(program) {
             true => Refusal::RanBefore { program: program.clone() },
@@ -118,14 +130,27 @@ impl Computation {
             return Err(denied(principal, action, path.as_str()));
         }
 
-        // A store has only its present state.
+        self.require_here(path)?;
+
+        // A store or a service has only its present state.
         let wants_the_present = round.is_none_or(|round| round == self.round());
         let writes_here = |name: &&Name| {
             policy
                 .results_of(name)
                 .any(|(root, output)| near(root) && allowed(&output.readers, None))
         };
-        let producers: Vec<_> = policy.programs.keys().filter(writes_here).collect();
+        let (producers, abroad): (Vec<_>, Vec<_>) = policy
+            .programs
+            .keys()
+            .filter(writes_here)
+            .partition(|name| policy.isolate_of(name) == self.isolate);
+        if let Some(other) =
+            abroad.first().filter(|_| producers.is_empty() && *path != GuestPath::root())
+        {
+            require_here(path, policy.isolate_of(other), &self.isolate)?;
+        }
+        let (services, producers): (Vec<_>, Vec<_>) =
+            producers.into_iter().partition(|name| policy.programs[*name].listen.is_some());
         let is_complete = |round: &Round| {
             !producers.is_empty() && producers.iter().all(|name| round.run_of(name).is_some())
         };
@@ -138,8 +163,15 @@ impl Computation {
             path: path.clone(),
             bundles: Vec::new(),
             live: Vec::new(),
+            served: Vec::new(),
             freshness: Freshness::default(),
         };
+        for service in services.into_iter().filter(|_| wants_the_present) {
+            let parts = policy
+                .results_of(service)
+                .filter(|(root, output)| near(root) && allowed(&output.readers, None));
+            found.served.extend(parts.map(|(root, _)| (service.clone(), root.clone())));
+        }
         let entries =
             policy.files.iter().filter(|(root, it)| near(root) && it.readers.contains(principal));
         for (root, _) in
@@ -196,17 +228,25 @@ impl Computation {
 
 impl Found {
     /// The file at the path, or else the directory there and all that it holds.
-    pub(crate) fn files(&self, policy: &Policy, stores: &Stores) -> Result<Overlay, Refusal> {
-        let mut overlay = Overlay::default();
-        for kept in stores.all() {
+    pub(crate) fn files(&self, instance: &Instance) -> Result<Overlay, Refusal> {
+        let (policy, mut overlay) = (&instance.policy, Overlay::default());
+        for (service, part) in &self.served {
+            let Some(sandbox) = instance.services.sandbox(service) else { continue };
+            overlay
+                .gather(policy, (sandbox.root.node(), &GuestPath::root()), part, &self.path)
+                .map_err(unavailable)?;
+        }
+        for kept in instance.stores().all() {
             let mut entries = self.live.iter().filter(|entry| kept.path.covers(entry)).peekable();
             entries.peek().map(|_| kept.confirm()).transpose()?;
             entries
-                .try_for_each(|entry| kept.gather(policy, entry, &self.path, &mut overlay))
+                .try_for_each(|entry| {
+                    overlay.gather(policy, (kept.files.node(), &kept.path), entry, &self.path)
+                })
                 .map_err(|error| kept.refusal(error))?;
         }
         if !self.freshness.holds() {
-            return Err(crate::instance::unavailable("a program has started to change it"));
+            return Err(unavailable("a program has started to change it"));
         }
         for bundle in &self.bundles {
             overlay.add(bundle, &self.path.to_directory());

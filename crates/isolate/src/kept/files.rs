@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use cloister_fs::{Clock, Dir, Error, Kind, New, Node, Result, View};
-use cloister_policy::{GuestPath, Policy, Program};
+use cloister_fs::{Clock, Error, New, Node, Result, View};
+use cloister_policy::Program;
 use cloister_store::Grants;
 
 use super::{Kept, records::absent_as_none};
-use crate::{bundle::Overlay, publish, run::device_of};
+use crate::sandbox::device_of;
 
 impl Kept {
     /// Puts into `view` what `program` may use of the store. What it may write is made if need be.
@@ -43,62 +43,10 @@ impl Kept {
         }
         Ok(())
     }
-
-    /// Adds what is at `wanted` of the `[files]` entry `entry`, apart from inputs.
-    pub(crate) fn gather(
-        &self,
-        policy: &Policy,
-        entry: &GuestPath,
-        wanted: &GuestPath,
-        overlay: &mut Overlay,
-    ) -> Result<()> {
-        let Some(top) = absent_as_none(descend(self.files.node(), self.relative(entry), false))?
-        else {
-            return Ok(());
-        };
-        // A link is followed only as far as the entry goes, since others may have other readers.
-        let follow =
-            |path: &GuestPath| match path.relative_to(entry).filter(|rest| !rest.is_empty()) {
-                Some(rest) => absent_as_none(Dir::new(top.clone())?.find(rest, true)),
-                None => Ok(Some(top.clone())),
-            };
-        let start = if entry.covers(wanted) { wanted } else { entry };
-        let Some(node) = follow(start)? else {
-            return Ok(());
-        };
-        let around = wanted.to_directory();
-        start
-            .ancestors()
-            .filter(|it| around.covers(it))
-            .for_each(|ancestor| overlay.insert(ancestor, None));
-
-        let mut pending = vec![(
-            if node.kind() == Kind::Directory { start.to_directory() } else { start.clone() },
-            node,
-        )];
-        while let Some((path, node)) = pending.pop() {
-            match node.kind() {
-                _ if path.covering(policy.inputs()).is_some() => {}
-                Kind::Directory => {
-                    pending.extend(
-                        publish::children(&path, node)?
-                            .into_iter()
-                            .filter_map(|(path, node)| Some((path?, node))),
-                    );
-                    overlay.insert(path, None);
-                }
-                Kind::File => overlay.insert(path, Some((node.stat()?.size, node))),
-                _ => pending.extend(
-                    follow(&path)?.filter(|it| it.kind() == Kind::File).map(|file| (path, file)),
-                ),
-            }
-        }
-        Ok(())
-    }
 }
 
 /// Follows no link, since a program with a wider grant may have left one in the way.
-pub(super) fn descend(root: &Node, path: &str, create: bool) -> Result<Node> {
+pub(crate) fn descend(root: &Node, path: &str, create: bool) -> Result<Node> {
     path.split_inclusive('/').try_fold(root.clone(), |parent, part| {
         let (name, new) =
             part.strip_suffix('/').map_or((part, New::File), |name| (name, New::Directory));

@@ -31,10 +31,11 @@ pub(crate) async fn hand_over(
     instance: Arc<Instance>,
     applicant: Unverified<impl AsyncRead + AsyncWrite + Unpin>,
 ) -> Option<()> {
-    instance.policy.stores_keyed_by(KeySource::Platform).next()?;
+    instance.stores_keyed_by(KeySource::Platform).next()?;
     let _seat = APPLICANTS.acquire().await.ok()?;
     let Application { mut session, policy, .. } =
         applicant.admit(instance.clock.now(), |_| Ok(())).await.ok()?;
+    (session.peer().subject().isolate == instance.name()).then_some(())?;
     let Request::Succeed(approvals) = session.receive().await.ok()? else {
         return None;
     };
@@ -51,7 +52,10 @@ pub(super) async fn take_over<H: Host>(
     let instance = &envoy.instance;
     let conversation = async {
         let unverified = envoy.dial(Peer::Predecessor).await?;
-        let expected = Expected::of(old.policy(), instance.clock.now());
+        let expected = Expected {
+            isolate: Some(instance.name()),
+            ..Expected::of(old.policy(), instance.clock.now())
+        };
         let mut session = unverified
             .apply_to(&expected, &instance.prover, &instance.policy.canonical_form())
             .await?;

@@ -16,10 +16,12 @@ use cloister_fs::{Clock, Dir};
 use cloister_policy::{GuestPath, Policy};
 use cloister_store::{Grants, Store};
 use cloister_wire::{Refusal, StoreKey};
+pub(crate) use files::descend;
 pub(crate) use handover::hand_over;
 pub(crate) use inputs::Staged;
 pub(crate) use opening::open_stores;
 use parking_lot::Mutex;
+pub(crate) use records::absent_as_none;
 pub(crate) use runs::RunRecord;
 
 use self::records::Records;
@@ -39,7 +41,7 @@ pub(crate) struct Kept {
     pub(crate) path: GuestPath,
     pub(crate) store: Arc<Store>,
     /// All the files that programs can see.
-    files: Dir,
+    pub(crate) files: Dir,
     records: Records,
     /// Its key, if that is the platform's and so has to be handed to a successor.
     platform_key: Option<StoreKey>,

@@ -121,14 +121,17 @@ impl<H: Host> Opener<'_, H> {
                 }
             })
         };
-        policy.stores_keyed_by(KeySource::Platform).map(open).collect()
+        self.envoy.instance.stores_keyed_by(KeySource::Platform).map(open).collect()
     }
 
     fn held_by_the_authority(&self) -> Result<Vec<Kept>> {
         let policy = &self.envoy.instance.policy;
         // The disks come first, so that a second start by mistake does not fence the first.
-        let disks =
-            policy.stores_keyed_by(KeySource::Authority).map(|path| Ok((path, self.disk(path)?)));
+        let disks = self
+            .envoy
+            .instance
+            .stores_keyed_by(KeySource::Authority)
+            .map(|path| Ok((path, self.disk(path)?)));
         let disks = disks.collect::<Result<Vec<_>>>()?;
         if policy.authority.is_some() && self.approvals.name_a_successor() {
             self.ask(&mut Line::new(self.envoy), &Request::Succeed(self.approvals.clone()))?;
@@ -175,7 +178,7 @@ impl<H: Host> Opener<'_, H> {
     }
 
     fn has_taken_over(&self) -> bool {
-        let mut stores = self.envoy.instance.policy.stores_keyed_by(KeySource::Platform);
+        let mut stores = self.envoy.instance.stores_keyed_by(KeySource::Platform);
         stores.all(|path| {
             self.disk(path).is_ok_and(|disk| Store::opens_with(&*disk, &self.platform_key(path)))
         })
@@ -186,7 +189,7 @@ impl<H: Host> Opener<'_, H> {
         StoreKey::of_store(
             &instance.sealing_secret,
             instance.policy.digest(),
-            &instance.prover.subject().isolate,
+            instance.name(),
             store,
         )
     }

@@ -88,7 +88,7 @@ impl Records {
     }
 }
 
-pub(super) fn absent_as_none(found: Result<Node>) -> Result<Option<Node>> {
+pub(crate) fn absent_as_none(found: Result<Node>) -> Result<Option<Node>> {
     match found {
         Ok(node) => Ok(Some(node)),
         Err(Error::Store) => Err(Error::Store),

@@ -45,7 +45,12 @@ fn resume_programs(instance: &Instance, kept: &Kept) -> Result<(usize, usize)> {
     let failed = |error: &dyn Display| {
         Unopened::new(format_args!("a kept program cannot be loaded: {error}"), Remedy::Disk)
     };
-    for (name, rules) in &instance.policy.programs {
+    for (name, rules) in instance
+        .policy
+        .programs
+        .iter()
+        .filter(|(name, _)| instance.policy.isolate_of(name) == instance.name())
+    {
         let compiler = instance.compiler(name).map_err(|error| failed(&error))?;
         let Some(Found { module, compiled }) =
             kept.load_program(instance, name, &compiler).map_err(kept.unreadable())?
@@ -60,7 +65,11 @@ fn resume_programs(instance: &Instance, kept: &Kept) -> Result<(usize, usize)> {
             Some(program) => program,
             None => {
                 // Why it fails could quote the module, so that is left for its provider to hear.
-                let Ok(program) = compiler.compile(&wasm) else { continue };
+                let Ok(program) =
+                    compiler.compile(&wasm).and_then(|code| instance.check_kind(name, code))
+                else {
+                    continue;
+                };
                 let attestation = Handle::current()
                     .block_on(instance.prover.prove(&Purpose::Receipt))
                     .map_err(|error| failed(&error))?;

@@ -1,16 +1,14 @@
 //! Who can learn what, found by following each input through the programs that read it.
 
+mod reach;
 mod store;
 mod warnings;
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    fmt,
-};
+use std::{collections::BTreeSet, fmt};
 
 use serde::Serialize;
 
-use self::{store::StoreFlow, warnings::warnings};
+use self::{reach::Reach, store::StoreFlow, warnings::warnings};
 use crate::{
     ClockAccess, Digest, Engine, GuestPath, Input, Limits, Name, Platform, Policy, Printable,
     RandomAccess, Runs, flow::overlapping,
@@ -25,6 +23,7 @@ pub struct Explanation {
     rounds: u32,
     inputs: Vec<InputFlow>,
     stores: Vec<StoreFlow>,
+    requests: Vec<RequestFlow>,
     programs: Vec<ProgramSummary>,
     warnings: Vec<String>,
     #[serde(skip)]
@@ -37,14 +36,18 @@ struct InputFlow {
     writer: Name,
     /// Who may get the input itself.
     readers: BTreeSet<Name>,
-    /// The programs that read it, or read what was made from it.
-    programs: BTreeSet<Name>,
-    /// The outputs of those programs that some principal may get.
-    reaches: BTreeMap<GuestPath, BTreeSet<Name>>,
-    /// Everyone who can learn from it, either way.
-    learners: BTreeSet<Name>,
+    #[serde(flatten)]
+    reach: Reach,
     /// Those who provide one of the programs and do not show it to the writer.
     trusted_providers: BTreeSet<Name>,
+}
+
+#[derive(Debug, Serialize)]
+struct RequestFlow {
+    service: Name,
+    callers: BTreeSet<Name>,
+    #[serde(flatten)]
+    reach: Reach,
 }
 
 #[derive(Debug, Serialize)]
@@ -54,6 +57,7 @@ struct ProgramSummary {
     readers: BTreeSet<Name>,
     started_by: BTreeSet<Name>,
     runs: Runs,
+    is_service: bool,
     after: Vec<Name>,
     reads: Vec<GuestPath>,
     outputs: Vec<GuestPath>,
@@ -73,6 +77,15 @@ impl Explanation {
             .iter()
             .map(|(path, input)| InputFlow::of(policy, path, input))
             .collect();
+        let requests = policy.programs.iter().filter_map(|(service, program)| {
+            let callers =
+                Some(program.listen.as_ref()?.callers().clone()).filter(|it| !it.is_empty())?;
+            Some(RequestFlow {
+                service: service.clone(),
+                callers,
+                reach: Reach::of(policy, [service], &[].into()),
+            })
+        });
         Self {
             name: policy.name.clone(),
             digest: policy.digest(),
@@ -89,29 +102,35 @@ impl Explanation {
                 .map(|(path, store)| StoreFlow::of(policy, path, store))
                 .collect(),
             warnings: warnings(policy, &inputs),
+            requests: requests.collect(),
             inputs,
             limits: policy.limits.clone(),
         }
     }
 
-    /// Each input and store, with each other principal who can learn from it.
-    pub(crate) fn exposures(&self) -> BTreeSet<(&GuestPath, &Name)> {
-        let others = self.inputs.iter().flat_map(|input| {
-            let learners = input.learners.iter().filter(|learner| **learner != input.writer);
-            learners.map(|learner| (&input.path, learner))
+    /// Each input, store and service, with each other party who can learn from it.
+    pub(crate) fn exposures(&self) -> BTreeSet<(String, &String)> {
+        let inputs =
+            self.inputs.iter().map(|it| (it.path.to_string(), &it.reach, it.writer.as_str()));
+        let stores = self.stores.iter().map(|it| (it.path.to_string(), &it.reach, ""));
+        let services =
+            self.requests.iter().map(|it| (format!("requests to {}", it.service), &it.reach, ""));
+        let pairs = inputs.chain(stores).chain(services).flat_map(|(what, reach, own)| {
+            reach
+                .learners
+                .iter()
+                .filter(move |learner| *learner != own)
+                .map(move |learner| (what.clone(), learner))
         });
-        let kept = self
-            .stores
-            .iter()
-            .flat_map(|store| store.learners.iter().map(|learner| (&store.path, learner)));
-        others.chain(kept).collect()
+        pairs.collect()
     }
 }
 
 impl InputFlow {
     fn of(policy: &Policy, path: &GuestPath, input: &Input) -> Self {
-        let (programs, reaches) = follow(policy, &input.consumers);
-        let trusted_providers = programs
+        let reach = Reach::of(policy, &input.consumers, &input.readers);
+        let trusted_providers = reach
+            .programs
             .iter()
             .map(|name| &policy.programs[name])
             .filter(|program| {
@@ -123,9 +142,7 @@ impl InputFlow {
             path: path.clone(),
             writer: input.writer.clone(),
             readers: input.readers.clone(),
-            learners: reaches.values().flatten().chain(&input.readers).cloned().collect(),
-            programs,
-            reaches,
+            reach,
             trusted_providers,
         }
     }
@@ -142,6 +159,16 @@ impl ProgramSummary {
             },
             (program.random == RandomAccess::Deny).then(|| "It has no random numbers.".into()),
             (program.engine == Engine::Interpreter).then(|| "It is interpreted.".into()),
+            (!program.connect.is_empty())
+                .then(|| format!("It may connect to {}.", Name::list(&program.connect))),
+            (!program.roots.is_empty())
+                .then(|| "The policy's own CAs vouch for those, and can pose as them.".into()),
+            (!program.modules.is_empty()).then(|| {
+                format!("It may use the native modules {}.", Name::list(&program.modules))
+            }),
+            Some(policy.isolate_of(name))
+                .filter(|it| !it.is_empty())
+                .map(|it| format!("It is in the isolate {it}.")),
         ];
         let (principals, outputs) = (policy.principals.keys(), &policy.flow.outputs[name]);
         Self {
@@ -150,6 +177,7 @@ impl ProgramSummary {
             readers: program.readers.clone(),
             started_by: program.started_by.clone(),
             runs: program.runs,
+            is_service: program.listen.is_some(),
             after: policy.upstream_of(name).cloned().collect(),
             reads: program.read_paths().cloned().collect(),
             outputs: outputs.keys().cloned().collect(),
@@ -174,27 +202,6 @@ impl ProgramSummary {
     }
 }
 
-/// The programs that data reaches from `first` on, and their outputs that some principal may get.
-fn follow<'a>(
-    policy: &'a Policy,
-    first: impl IntoIterator<Item = &'a Name>,
-) -> (BTreeSet<Name>, BTreeMap<GuestPath, BTreeSet<Name>>) {
-    let mut programs = BTreeSet::new();
-    let mut reaches = BTreeMap::new();
-    let mut pending: Vec<_> = first.into_iter().collect();
-    while let Some(program) = pending.pop() {
-        if programs.insert(program.clone()) {
-            for (part, output) in policy.outputs_of(program) {
-                pending.extend(&output.consumers);
-                if !output.readers.is_empty() {
-                    reaches.insert(part.clone(), output.readers.clone());
-                }
-            }
-        }
-    }
-    (programs, reaches)
-}
-
 impl fmt::Display for Explanation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let platforms: Vec<_> = self.platforms.iter().map(|platform| platform.name()).collect();
@@ -205,6 +212,9 @@ impl fmt::Display for Explanation {
         }
         for store in &self.stores {
             write!(f, "\n{store}")?;
+        }
+        for RequestFlow { service, callers, reach } in &self.requests {
+            write!(f, "\nWhat is sent to {service} by {}\n{reach}", Name::list(callers))?;
         }
         for program in &self.programs {
             write!(f, "\n{program}")?;
@@ -225,14 +235,7 @@ impl fmt::Display for InputFlow {
         if !self.readers.is_empty() {
             writeln!(f, "  {} may get it as it is.", Name::list(&self.readers))?;
         }
-        match self.programs.is_empty() {
-            true => writeln!(f, "  No program reads it.")?,
-            false => writeln!(f, "  It goes into {}.", Name::list(&self.programs))?,
-        }
-        for (path, readers) in &self.reaches {
-            writeln!(f, "  That leads to {path}, which {} may get.", Name::list(readers))?;
-        }
-        writeln!(f, "  So {} can learn from it.", Name::list(&self.learners))
+        self.reach.fmt(f)
     }
 }
 
@@ -247,11 +250,14 @@ impl fmt::Display for ProgramSummary {
             Runs::Once => "It runs once",
             Runs::Many => "It runs any number of times",
         };
-        write!(
-            f,
-            "  {} may start it. {often}, when its inputs are in",
-            Name::list(&self.started_by)
-        )?;
+        match self.is_service {
+            true => write!(f, "  It is a service, which starts when its inputs are in")?,
+            false => write!(
+                f,
+                "  {} may start it. {often}, when its inputs are in",
+                Name::list(&self.started_by)
+            )?,
+        }
         match self.after.is_empty() {
             true => writeln!(f, ".")?,
             false => writeln!(f, " and after {}.", Name::list(&self.after))?,

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, fmt};
 
 use serde::Serialize;
 
-use super::follow;
+use super::Reach;
 use crate::{GuestPath, KeySource, Name, Policy, Store};
 
 #[derive(Debug, Serialize)]
@@ -14,27 +14,20 @@ pub(super) struct StoreFlow {
     keeps_programs: bool,
     /// Who may get some of it as it is.
     readers: BTreeSet<Name>,
-    /// The programs that use it, or read what was made from it.
-    programs: BTreeSet<Name>,
-    /// Everyone who can learn from it, either way.
-    pub(super) learners: BTreeSet<Name>,
+    #[serde(flatten)]
+    pub(super) reach: Reach,
 }
 
 impl StoreFlow {
     pub(super) fn of(policy: &Policy, path: &GuestPath, store: &Store) -> Self {
-        let (programs, reaches) =
-            follow(policy, policy.programs.keys().filter(|name| policy.touches(name, path)));
         let readers: BTreeSet<_> =
             path.select(&policy.files).flat_map(|(_, it)| it.readers.clone()).collect();
-        let learners = reaches.values().flatten().chain(&readers).cloned().collect();
-        Self {
-            path: path.clone(),
-            key: store.key,
-            keeps_programs: store.programs,
-            readers,
-            programs,
-            learners,
-        }
+        let reach = Reach::of(
+            policy,
+            policy.programs.keys().filter(|name| policy.touches(name, path)),
+            &readers,
+        );
+        Self { path: path.clone(), key: store.key, keeps_programs: store.programs, readers, reach }
     }
 }
 
@@ -48,10 +41,6 @@ impl fmt::Display for StoreFlow {
         if !self.readers.is_empty() {
             writeln!(f, "  {} may get some of it as it is.", Name::list(&self.readers))?;
         }
-        match self.programs.is_empty() {
-            true => writeln!(f, "  No program uses it.")?,
-            false => writeln!(f, "  It goes into {}.", Name::list(&self.programs))?,
-        }
-        writeln!(f, "  So {} can learn from it.", Name::list(&self.learners))
+        self.reach.fmt(f)
     }
 }

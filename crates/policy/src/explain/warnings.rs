@@ -59,7 +59,19 @@ pub(super) fn warnings(policy: &Policy, flows: &[InputFlow]) -> Vec<String> {
         ));
     }
     for (name, program) in &policy.programs {
-        if program.runs == Runs::Many {
+        for destination in program.connect.iter().filter(|it| it.is_insecure()) {
+            warnings.push(format!(
+                "The host can read and change all that {name} exchanges with {destination}."
+            ));
+        }
+        if program.connect.iter().any(|it| it.endpoint().is_some()) {
+            warnings.push(format!(
+                "{name} can signal to the host through when, where and how much it sends."
+            ));
+        }
+        if program.listen.is_some() {
+            warnings.push(format!("{name} answers any number of calls. Only its own code limits what one caller learns of its inputs and of the others."));
+        } else if program.runs == Runs::Many {
             warnings.push(match choosers(policy, name) {
                 none if none.is_empty() && !policy.stores_behind(name).is_empty() => format!(
                     "{name} runs any number of times, on a store as it is then. Comparing results can show what has changed there, and undo any noise that it adds."
@@ -83,7 +95,9 @@ pub(super) fn warnings(policy: &Policy, flows: &[InputFlow]) -> Vec<String> {
                 ));
             }
         }
-        if policy.outputs_of(name).next().is_none()
+        if program.listen.is_none()
+            && program.connect.is_empty()
+            && policy.outputs_of(name).next().is_none()
             && !policy.changes(name, &crate::GuestPath::root())
         {
             warnings.push(format!("Nobody may read anything that {name} writes."));
@@ -114,7 +128,7 @@ pub(super) fn warnings(policy: &Policy, flows: &[InputFlow]) -> Vec<String> {
 fn choosers<'a>(policy: &'a Policy, program: &'a Name) -> BTreeSet<&'a Name> {
     let (mut seen, mut pending, mut writers) = (BTreeSet::new(), vec![program], BTreeSet::new());
     while let Some(program) = pending.pop() {
-        if policy.programs[program].runs == Runs::Many && seen.insert(program) {
+        if policy.programs[program].is_repeatable() && seen.insert(program) {
             let replaceable =
                 policy.inputs_of(program).filter(|(_, input)| policy.is_replaceable(input));
             writers.extend(replaceable.map(|(_, input)| &input.writer));

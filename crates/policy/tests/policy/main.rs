@@ -3,6 +3,7 @@
 mod digest;
 mod flow;
 mod rules;
+mod services;
 mod stores;
 #[cfg(feature = "tools")]
 mod tools;

@@ -10,10 +10,14 @@ pub(super) enum Errno {
     Again = 6,
     Badf = 8,
     Busy = 10,
+    Connaborted = 13,
+    Connrefused = 14,
+    Connreset = 15,
     Dquot = 19,
     Exist = 20,
     Fault = 21,
     Fbig = 22,
+    Hostunreach = 23,
     Ilseq = 25,
     Inval = 28,
     Io = 29,
@@ -22,7 +26,9 @@ pub(super) enum Errno {
     Mfile = 33,
     Nametoolong = 37,
     Noent = 44,
+    Nomem = 48,
     Nospc = 51,
+    Notconn = 53,
     Notdir = 54,
     Notempty = 55,
     Notsock = 57,
@@ -30,11 +36,13 @@ pub(super) enum Errno {
     Perm = 63,
     Pipe = 64,
     Spipe = 70,
+    Timedout = 73,
     Xdev = 75,
     Notcapable = 76,
 }
 
 pub(super) const FDFLAG_APPEND: u32 = 1 << 0;
+pub(super) const FDFLAG_NONBLOCK: u32 = 1 << 2;
 /// `dsync`, `rsync` and `sync`.
 pub(super) const FDFLAGS_SYNC: u32 = 1 << 1 | 1 << 3 | 1 << 4;
 pub(super) const FDFLAGS_ALL: u32 = (1 << 5) - 1;
@@ -48,6 +56,7 @@ pub(super) const LOOKUP_SYMLINK_FOLLOW: u32 = 1;
 
 pub(super) const FILETYPE_UNKNOWN: u8 = 0;
 pub(super) const FILETYPE_CHARACTER_DEVICE: u8 = 2;
+pub(super) const FILETYPE_SOCKET_STREAM: u8 = 6;
 
 pub(super) fn filetype(kind: Kind) -> u8 {
     match kind {
@@ -87,7 +96,24 @@ impl From<Error> for Errno {
             Error::Io(ErrorKind::ResourceBusy) => Self::Busy,
             Error::Io(ErrorKind::Unsupported) => Self::Notsup,
             Error::Io(ErrorKind::InvalidData) => Self::Ilseq,
+            Error::Io(ErrorKind::OutOfMemory) => Self::Nomem,
             Error::Store | Error::Io(_) => Self::Io,
+        }
+    }
+}
+
+impl From<cloister_net::Error> for Errno {
+    fn from(error: cloister_net::Error) -> Self {
+        match error.into() {
+            ErrorKind::PermissionDenied => Self::Acces,
+            ErrorKind::ResourceBusy => Self::Mfile,
+            ErrorKind::WouldBlock => Self::Again,
+            ErrorKind::BrokenPipe => Self::Pipe,
+            ErrorKind::ConnectionAborted => Self::Connaborted,
+            ErrorKind::ConnectionRefused => Self::Connrefused,
+            ErrorKind::ConnectionReset => Self::Connreset,
+            ErrorKind::TimedOut => Self::Timedout,
+            _ => Self::Hostunreach,
         }
     }
 }

@@ -4,9 +4,10 @@
 //! they use. Rights that a program then drops are enforced. They protect it only from itself: what
 //! it may touch is settled by the directories that it was given.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, sync::Arc};
 
 use cloister_fs::{Dir, File, Node};
+use cloister_net::{Listener, Socket};
 
 use super::{
     abi::{self, Errno},
@@ -31,6 +32,8 @@ pub(super) struct Descriptor {
 pub(super) enum Target {
     Stream(Stream),
     Dir { dir: Dir, preopened_as: Option<String> },
+    Socket(Socket),
+    Listener(Arc<Listener>),
 }
 
 impl Descriptors {
@@ -53,7 +56,7 @@ impl Descriptors {
         let descriptor = self.slots.get(fd as usize).and_then(Option::as_ref).ok_or(Errno::Badf)?;
         match &descriptor.target {
             Target::Dir { dir, .. } => descriptor.require(needed).map(|()| dir),
-            Target::Stream(_) => Err(Errno::Notdir),
+            _ => Err(Errno::Notdir),
         }
     }
 
@@ -85,6 +88,9 @@ impl Descriptor {
         let unless = |allowed: bool, right: u64| if allowed { 0 } else { right };
         let (rights, inheriting, flags) = match &target {
             Target::Dir { .. } => (right::DIRECTORY, right::ALL, 0),
+            Target::Socket(_) | Target::Listener(_) => {
+                (right::STREAM | right::FD_READ | right::FD_WRITE, 0, 0)
+            }
             Target::Stream(Stream::Input { .. }) => (right::STREAM | right::FD_READ, 0, 0),
             Target::Stream(Stream::Output { .. }) => (right::STREAM | right::FD_WRITE, 0, 0),
             Target::Stream(Stream::File(file)) => {
@@ -111,6 +117,7 @@ impl Descriptor {
         match &mut self.target {
             Target::Stream(stream) => allowed.map(|()| stream),
             Target::Dir { .. } => Err(Errno::Badf),
+            Target::Socket(_) | Target::Listener(_) => Err(Errno::Spipe),
         }
     }
 
@@ -127,15 +134,14 @@ impl Descriptor {
         match &self.target {
             Target::Dir { dir, .. } => Some(dir.node()),
             Target::Stream(Stream::File(file)) => Some(file.node()),
-            Target::Stream(_) => None,
+            _ => None,
         }
     }
 
     pub(super) fn filetype(&self) -> u8 {
         match &self.target {
-            Target::Stream(
-                Stream::Input { terminal: true, .. } | Stream::Output { terminal: true, .. },
-            ) => abi::FILETYPE_CHARACTER_DEVICE,
+            Target::Stream(stream) if stream.is_terminal() => abi::FILETYPE_CHARACTER_DEVICE,
+            Target::Socket(_) | Target::Listener(_) => abi::FILETYPE_SOCKET_STREAM,
             _ => self.node().map_or(abi::FILETYPE_UNKNOWN, |node| abi::filetype(node.kind())),
         }
     }

@@ -24,13 +24,14 @@ impl Wasi {
         count: u32,
         out: u32,
     ) -> Result {
-        let stream = self.descriptors.get(fd)?.stream(right::FD_READ)?;
+        let stream = match self.descriptors.get(fd)?.stream(right::FD_READ) {
+            Err(Errno::Spipe) => return self.receive(memory, fd, vectors, count, out),
+            stream => stream?,
+        };
         let total = memory.for_each_buffer(vectors, count, |buffer, so_far| match stream {
-            Stream::File(file) => Ok(file.read(buffer)?),
             // A second read could block although there is something to return.
             Stream::Input { .. } if so_far > 0 => Ok(0),
-            Stream::Input { source, .. } => Ok(source.read(buffer)?),
-            Stream::Output { .. } => Err(Errno::Badf.into()),
+            _ => Ok(stream.read(buffer)?),
         })?;
         Ok(memory.write_u32(out, total)?)
     }
@@ -43,18 +44,14 @@ impl Wasi {
         count: u32,
         out: u32,
     ) -> Result {
-        let stream = self.descriptors.get(fd)?.stream(right::FD_WRITE)?;
+        let stream = match self.descriptors.get(fd)?.stream(right::FD_WRITE) {
+            Err(Errno::Spipe) => return self.sock_send(memory, fd, vectors, count, 0, out),
+            stream => stream?,
+        };
         let total = memory.for_each_buffer(vectors, count, |data, _| {
-            match stream {
-                Stream::File(file) => file.write(data)?,
-                Stream::Output { sink, .. } => sink.write_all(data)?,
-                Stream::Input { .. } => return Err(Errno::Badf.into()),
-            }
-            Ok(data.len())
+            Ok(stream.write(data).map(|()| data.len())?)
         })?;
-        if let Stream::Output { sink, .. } = stream {
-            sink.flush()?;
-        }
+        stream.flush()?;
         self.finish_write(memory, fd, total, out)
     }
 

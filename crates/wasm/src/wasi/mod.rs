@@ -1,4 +1,4 @@
-//! WASI preview 1, as a translation to `cloister-fs`.
+//! WASI preview 1, as a translation to `cloister-fs` and `cloister-net`.
 //!
 //! Each call is a method of [`Wasi`] with the name and the parameters that the specification gives
 //! it, after the guest's memory.
@@ -11,16 +11,25 @@ mod path;
 mod poll;
 mod process;
 mod right;
+mod socket;
 
-use std::{sync::Arc, time::Instant};
+use std::sync::Arc;
 
 use cloister_fs::Clock;
-use cloister_policy::{Bytes, Period, RandomAccess};
-use cloister_wire::Ending;
+use cloister_net::Network;
+use cloister_policy::RandomAccess;
 use wasmtime::{Caller, Extern, Linker};
 
-use self::{abi::Errno, descriptor::Descriptors, memory::Memory};
-use crate::{Guest, limiter::Limiter};
+use self::{
+    abi::Errno,
+    descriptor::{Descriptor, Descriptors, Target},
+    memory::Memory,
+};
+use crate::{
+    Guest,
+    bounds::{Bounds, Stop},
+    limiter::Limiter,
+};
 
 /// What a Wasmtime store holds for one run.
 pub(crate) struct State {
@@ -29,23 +38,14 @@ pub(crate) struct State {
     wasi: Wasi,
 }
 
-/// Unwinds the guest and ends the run.
-#[derive(Clone, Copy, Debug, thiserror::Error)]
-#[error("the run has ended")]
-pub(crate) enum Stop {
-    Exit(u32),
-    MemoryLimit(Bytes),
-    FileLimit(Bytes),
-    TimeLimit(Period),
-}
-
 struct Wasi {
     args: Vec<String>,
     env: Vec<String>,
     descriptors: Descriptors,
     clock: Arc<Clock>,
     random: RandomAccess,
-    deadline: Option<(Instant, Period)>,
+    network: Arc<Network>,
+    bounds: Bounds,
 }
 
 enum Failure {
@@ -137,26 +137,35 @@ fn call(
 }
 
 impl State {
-    pub(crate) fn new(guest: Guest, limiter: Limiter, deadline: Option<(Instant, Period)>) -> Self {
-        let Guest { args, env, streams, directories, clock, random, .. } = guest;
-        let env = env.iter().map(|(name, value)| format!("{name}={value}")).collect();
-        let descriptors = Descriptors::new(streams, directories);
+    pub(crate) fn new(guest: Guest, bounds: Bounds) -> Self {
+        let Guest {
+            args, env, streams, directories, clock, random, memory, network, listener, ..
+        } = guest;
+        let mut env: Vec<_> = env.iter().map(|(name, value)| format!("{name}={value}")).collect();
+        let mut descriptors = Descriptors::new(streams, directories);
+        env.extend(listener.map(|it| {
+            format!(
+                "CLOISTER_LISTEN_FD={}",
+                descriptors.insert(Descriptor::new(Target::Listener(it)))
+            )
+        }));
         Self {
-            limiter,
+            limiter: Limiter::new(&memory),
             memory: None,
-            wasi: Wasi { args, env, descriptors, clock, random, deadline },
+            wasi: Wasi { args, env, descriptors, clock, random, network, bounds },
         }
     }
 }
 
-impl From<Stop> for Ending {
+impl From<Stop> for Failure {
     fn from(stop: Stop) -> Self {
-        match stop {
-            Stop::Exit(code) => Self::Exit(code),
-            Stop::MemoryLimit(limit) => Self::MemoryLimit(limit),
-            Stop::FileLimit(limit) => Self::FileLimit(limit),
-            Stop::TimeLimit(limit) => Self::TimeLimit(limit),
-        }
+        Self::Stop(stop)
+    }
+}
+
+impl From<cloister_net::Error> for Failure {
+    fn from(error: cloister_net::Error) -> Self {
+        Self::Errno(error.into())
     }
 }
 
@@ -167,12 +176,8 @@ impl From<Errno> for Failure {
 }
 
 impl From<cloister_fs::Error> for Failure {
-    /// A full quota ends the run: a program that ignored the error would leave a short result.
     fn from(error: cloister_fs::Error) -> Self {
-        match error {
-            cloister_fs::Error::Quota { limit } => Self::Stop(Stop::FileLimit(Bytes(limit))),
-            other => Self::Errno(other.into()),
-        }
+        Stop::of(error).map_or(Self::Errno(error.into()), Self::Stop)
     }
 }
 

@@ -2,6 +2,8 @@
 
 #![allow(clippy::too_many_arguments, reason = "the specification sets them")]
 
+use std::any::Any;
+
 use cloister_fs::{Mode, OpenOptions, Opened};
 
 use super::{
@@ -9,7 +11,7 @@ use super::{
     descriptor::{Descriptor, Target},
     right,
 };
-use crate::Stream;
+use crate::{Stream, devices::Dial};
 
 impl Wasi {
     pub(super) fn path_open(
@@ -43,7 +45,10 @@ impl Wasi {
 
         let opened = self.descriptors.dir(fd, needed)?.open(memory.string(path, len)?, options)?;
         let mut descriptor = Descriptor::new(match opened {
-            Opened::File(file) => Target::Stream(Stream::File(file)),
+            Opened::File(file) => match (file.node().as_ref() as &dyn Any).downcast_ref() {
+                Some(Dial(Some(address))) => Target::Socket(self.dial(address)?),
+                _ => Target::Stream(Stream::File(file)),
+            },
             Opened::Dir(dir) => Target::Dir { dir, preopened_as: None },
         });
         let inherited = self.descriptors.get(fd)?.inheriting;

@@ -1,11 +1,14 @@
-//! Clocks and waiting. Files are always ready, so a guest only ever waits for time to pass.
+//! Clocks and waiting. Files are always ready, so a guest waits only for time and for sockets.
 
 use std::{
+    future::poll_fn,
+    pin::Pin,
+    task::Poll,
     thread,
     time::{Duration, Instant},
 };
 
-use super::{Failure, Memory, Result, Stop, Wasi, abi::Errno, memory::element, right};
+use super::{Memory, Result, Wasi, abi::Errno, descriptor::Target, memory::element, right};
 
 const MAX_SUBSCRIPTIONS: u32 = 1 << 16;
 const EVENT_SIZE: u32 = 32;
@@ -15,6 +18,8 @@ struct Event {
     kind: u8,
     /// How long until it happens.
     due: std::result::Result<Duration, Errno>,
+    /// Makes it due at once, for a socket.
+    ready: Option<Pin<Box<dyn Future<Output = ()>>>>,
 }
 
 impl Wasi {
@@ -46,13 +51,11 @@ impl Wasi {
         }
         let subscribed =
             (0..count).map(|index| self.subscribe(memory.words(subscriptions, index)?));
-        let pending = subscribed.collect::<Result<Vec<_>>>()?;
-        let wait =
-            pending.iter().map(|event| event.due.unwrap_or_default()).min().unwrap_or_default();
-        self.sleep(wait)?;
+        let mut pending = subscribed.collect::<Result<Vec<_>>>()?;
+        let waited = self.wait_for(&mut pending)?;
 
         let mut happened = 0;
-        for event in pending.iter().filter(|event| event.due.unwrap_or_default() == wait) {
+        for event in pending.iter().filter(|event| event.due.unwrap_or_default() <= waited) {
             let error_and_kind =
                 event.due.err().map_or(0, |errno| errno as u64) | u64::from(event.kind) << 16;
             // At least one byte can be moved, or the end of the file is reached.
@@ -70,29 +73,54 @@ impl Wasi {
         [user_data, kind, subject, timeout, _, flags]: [u64; 6],
     ) -> Result<Event> {
         let (kind, subject, absolute) = (kind as u8, subject as u32, flags & 1 != 0);
+        let mut ready = None;
         let due = match kind {
             0 if absolute => self.read_clock(subject).map(|now| timeout.saturating_sub(now)),
             0 => Ok(timeout),
-            1 | 2 => self
-                .descriptors
-                .get(subject)
-                .and_then(|fd| fd.stream(right::POLL_FD_READWRITE))
-                .map(|_| 0),
+            1 | 2 => self.descriptors.get(subject).and_then(|descriptor| {
+                descriptor.require(right::POLL_FD_READWRITE)?;
+                ready = match &descriptor.target {
+                    Target::Socket(socket) => Some(Box::pin(is_ready(socket.clone(), kind)) as _),
+                    Target::Listener(listener) => Some(Box::pin(is_called(listener.clone())) as _),
+                    Target::Dir { .. } => return Err(Errno::Badf),
+                    Target::Stream(_) => None,
+                };
+                Ok(if ready.is_some() { u64::MAX } else { 0 })
+            }),
             _ => return Err(Errno::Inval.into()),
         };
-        Ok(Event { user_data, kind, due: due.map(Duration::from_nanos) })
+        Ok(Event { user_data, kind, due: due.map(Duration::from_nanos), ready })
     }
 
-    fn sleep(&self, wait: Duration) -> Result {
-        if let Some((deadline, limit)) = self.deadline {
-            let left = deadline.saturating_duration_since(Instant::now());
-            if wait >= left {
-                thread::sleep(left);
-                return Err(Failure::Stop(Stop::TimeLimit(limit)));
-            }
+    /// Returns for how long it has waited, as far as the events' times go.
+    fn wait_for(&self, events: &mut [Event]) -> Result<Duration> {
+        let first =
+            events.iter().map(|event| event.due.unwrap_or_default()).min().unwrap_or_default();
+        if self.bounds.halt.is_none() && events.iter().all(|event| event.ready.is_none()) {
+            let left = self
+                .bounds
+                .deadline
+                .map(|(deadline, _)| deadline.saturating_duration_since(Instant::now()));
+            thread::sleep(left.map_or(first, |left| left.min(first)));
+            return Ok(self.bounds.check().map(|()| first)?);
         }
-        thread::sleep(wait);
-        Ok(())
+        let mut any_socket = |cx: &mut std::task::Context<'_>| {
+            for event in events.iter_mut() {
+                if event.ready.take_if(|ready| ready.as_mut().poll(cx).is_ready()).is_some() {
+                    event.due = Ok(Duration::ZERO);
+                }
+            }
+            if first.is_zero() || events.iter().any(|event| event.due == Ok(Duration::ZERO)) {
+                Poll::Ready(())
+            } else {
+                Poll::Pending
+            }
+        };
+        // Without `unconstrained`, Tokio would let only some of many ready sockets say so.
+        let waited = self.bounds.wait(async {
+            tokio::time::timeout(first, tokio::task::unconstrained(poll_fn(&mut any_socket))).await
+        })?;
+        Ok(waited.map_or(first, |()| Duration::ZERO))
     }
 
     /// The real-time and monotonic clocks are one, so neither goes back and the two together are
@@ -104,4 +132,12 @@ impl Wasi {
             _ => Err(Errno::Inval),
         }
     }
+}
+
+async fn is_ready(socket: cloister_net::Socket, kind: u8) {
+    if kind == 1 { socket.readable().await } else { socket.writable().await }
+}
+
+async fn is_called(listener: std::sync::Arc<cloister_net::Listener>) {
+    listener.acceptable().await
 }

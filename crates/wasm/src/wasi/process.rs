@@ -1,6 +1,4 @@
-//! Arguments, environment and randomness, and the calls for which a guest has nothing to call on.
-
-#![allow(clippy::too_many_arguments, reason = "the specification sets them")]
+//! Arguments, environment and randomness, and the calls that have nothing to do.
 
 use cloister_policy::RandomAccess;
 
@@ -56,45 +54,6 @@ impl Wasi {
 
     pub(super) fn proc_raise(&mut self, _: &mut Memory<'_>, _signal: u32) -> Result {
         Err(Errno::Notsup.into())
-    }
-
-    pub(super) fn sock_accept(&mut self, _: &mut Memory<'_>, fd: u32, _: u32, _: u32) -> Result {
-        self.not_a_socket(fd)
-    }
-
-    pub(super) fn sock_recv(
-        &mut self,
-        _: &mut Memory<'_>,
-        fd: u32,
-        _: u32,
-        _: u32,
-        _: u32,
-        _: u32,
-        _: u32,
-    ) -> Result {
-        self.not_a_socket(fd)
-    }
-
-    pub(super) fn sock_send(
-        &mut self,
-        _: &mut Memory<'_>,
-        fd: u32,
-        _: u32,
-        _: u32,
-        _: u32,
-        _: u32,
-    ) -> Result {
-        self.not_a_socket(fd)
-    }
-
-    pub(super) fn sock_shutdown(&mut self, _: &mut Memory<'_>, fd: u32, _: u32) -> Result {
-        self.not_a_socket(fd)
-    }
-
-    /// Preview 1 has only the sockets that a guest is handed, and none is.
-    fn not_a_socket(&mut self, fd: u32) -> Result {
-        self.descriptors.get(fd)?;
-        Err(Errno::Notsock.into())
     }
 }
 
