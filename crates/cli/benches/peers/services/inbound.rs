@@ -51,22 +51,22 @@ pub(super) fn requests() -> Vec<Row> {
 pub(super) fn connections() -> Vec<Row> {
     let ((world, _authority), body) = (certified(), ".".repeat(16 << 10));
     world.write("echo", &body);
-    let nginx = Nginx::start(&world, MUTUAL, "127.0.0.1:1");
-    let targets = [
-        target(&world, "web"),
-        Target::new(&world, &nginx.0.address, "localhost".into(), "nginx.crt"),
-    ];
+    let peer = |server| {
+        let nginx = Nginx::start(&world, server, "127.0.0.1:1");
+        (Target::new(&world, &nginx.0.address, "localhost".into(), "nginx.crt"), nginx)
+    };
+    let (ours, mutual, anonymous) = (target(&world, "web"), peer(MUTUAL), peer(""));
     let request = format!(
         "GET /echo HTTP/1.1\r\nHost: localhost\r\nContent-Length: {}\r\n\r\n{body}",
         body.len()
     );
-    let [ours, theirs] = medians(5, || {
-        targets.each_ref().map(|target| target.rate(16, false, &request, body.len()))
+    let [ours, mutual, anonymous] = medians(5, || {
+        [&ours, &mutual.0, &anonymous.0].map(|target| target.rate(16, false, &request, body.len()))
     });
+    let row = || Row::new("New TLS connections, 16 KiB each way", ours, "connections/s");
     vec![
-        Row::new("New TLS connections, 16 KiB each way", ours, "connections/s")
-            .beside("nginx, a static file", theirs)
-            .speedup_of(0.8),
+        row().beside("nginx", mutual).speedup_of(0.8),
+        row().beside("nginx, without client certificates", anonymous).speedup_of(0.8),
     ]
 }
 

@@ -24,7 +24,7 @@ impl Nginx {
             .map(|kind| format!("{kind}_temp_path temporary;"))
             .concat();
         let settings = format!(
-            "{user} daemon off; worker_processes auto; pid nginx.pid; events {{}}
+            "{user} daemon off; worker_processes auto; pid {address}.pid; events {{}}
             http {{ access_log off; {temporary} keepalive_requests 100000000;
                 upstream behind {{ server {upstream}; keepalive 128; keepalive_requests 100000000; }}
                 server {{ listen {address} ssl reuseport; root .; ssl_certificate nginx.crt; ssl_certificate_key nginx.key;
