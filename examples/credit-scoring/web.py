@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from urllib.parse import urlsplit
 
 from componentize_py_types import Err, Ok
-from wit_world.imports import outgoing_handler, types
+from wit_world.imports import outgoing_handler, streams, types
 
 
 @dataclass
@@ -55,5 +55,7 @@ def read_body(body: types.IncomingBody) -> bytes:
         try:
             while True:
                 content += stream.blocking_read(1 << 16)
-        except Err:
+        except Err as error:
+            if not isinstance(error.value, streams.StreamError_Closed):
+                raise
             return content

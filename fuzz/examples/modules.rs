@@ -13,7 +13,7 @@ libfuzzer_sys::fuzz_target!(|request: &[u8]| {
     let mut view =
         View::new(&Tree::new(0, Quota::new(1 << 20), Arc::new(Clock::denied()))).unwrap();
     let modules = [Module::Hash, Module::AesGcm, Module::Signatures];
-    Context::new(memory.clone(), None).mount(modules, &mut view, "/").unwrap();
+    Context::new(memory.clone(), None, None).mount(modules, &mut view, "/").unwrap();
     let root = view.into_root().unwrap();
     for module in modules {
         let directory = Dir::new(root.find(&module.to_string(), false).unwrap()).unwrap();

@@ -72,6 +72,12 @@ static int repeat(int count, const char *name, char **files) {
     return fprintf(stderr, "%f\n", now() - start);
 }
 
+static long long greet(int fd) {
+    char path[64];
+    sprintf(path, "/dev/cloister/callers/%d", fd);
+    return send_file(path, fd);
+}
+
 // Carries out one line from a caller. Returns whether to stay connected.
 static int obey(int fd, char *line) {
     char *word = strsep(&line, " "), *first = line ? strsep(&line, " ") : "";
@@ -79,6 +85,7 @@ static int obey(int fd, char *line) {
     if (!strcmp(word, "spin")) for (volatile int forever = 1;;) (void)forever;
     if (!strcmp(word, "echo")) return dprintf(fd, "%s\n", first) > 0;
     long long result = -1;
+    if (!strcmp(word, "who")) result = greet(fd);
     if (!strcmp(word, "cat")) result = send_file(first, fd);
     if (!strcmp(word, "call")) result = call(first, (char *[]){line, NULL}, fd);
     if (!strcmp(word, "append")) {
@@ -103,7 +110,7 @@ static int serve(void) {
             watched[i] = watched[--count];
         }
         int fd = watched[0].revents ? accept(watched[0].fd, NULL, NULL) : -1;
-        if (fd >= 0 && send_file("/dev/cloister/caller", fd) > 0) watched[count++] = (struct pollfd){fd, POLLIN};
+        if (fd >= 0 && greet(fd) > 0) watched[count++] = (struct pollfd){fd, POLLIN};
     }
     return -1;
 }

@@ -30,6 +30,7 @@ HTTP("[method]outgoing-body.write") void writer_of(Handle, Result *);
 HTTP("[static]outgoing-body.finish") void finish(Handle, int, Handle, Result *);
 HTTP("[static]response-outparam.set") void respond(Handle, int, Handle, int, int64_t, int, int, int, int);
 HTTP("[constructor]outgoing-request") Handle new_request(Handle);
+HTTP("[method]outgoing-request.set-method") int set_method(Handle, int, const char *, size_t);
 HTTP("[method]outgoing-request.set-scheme") int set_scheme(Handle, int, int, int, int);
 HTTP("[method]outgoing-request.set-authority") int set_authority(Handle, int, const char *, size_t);
 HTTP("[method]outgoing-request.set-path-with-query") int set_path(Handle, int, const char *, size_t);
@@ -143,6 +144,9 @@ __attribute__((export_name("wasi:http/incoming-handler@0.2.12#handle"))) void ha
     else if (IS("/fill")) append(rest, 1 << 20);
     else if (IS("/https/")) fetch(1, rest);
     else if (IS("/http/")) fetch(0, rest);
+    else if (IS("/method")) SAY("%d", set_method(new_request(new_fields()), 9, memset(malloc(1 << 20), 'A', 1 << 20), 1 << 20));
+    else if (IS("/fields")) for (;;) new_fields();
+    else if (IS("/borrow")) { char *volatile block = malloc(40 << 20); free(block); }
     else if (IS("/sleep")) sleep(3600);
     else if (IS("/crash")) __builtin_trap();
     else if (IS("/spin")) for (volatile int forever = 1;;) (void)forever;

@@ -101,6 +101,10 @@ pub(crate) enum Command {
     /// The isolate's entry point, which `serve` starts as a process of its own
     #[command(hide = true)]
     Isolate,
+    /// The entry point of a process that runs one ONNX model
+    #[cfg(feature = "onnx")]
+    #[command(hide = true)]
+    OnnxWorker,
 }
 
 /// A file on this machine and, after `::`, its path in the isolate.

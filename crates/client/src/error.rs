@@ -70,7 +70,9 @@ impl Error {
     pub(crate) fn broken(cause: impl std::error::Error) -> Self {
         let root =
             std::iter::successors(Some(&cause as &dyn std::error::Error), |error| error.source());
-        Self::Broken(root.last().map(ToString::to_string).unwrap_or_default())
+        let text = root.last().map(ToString::to_string).unwrap_or_default();
+        // rustls goes on to point at its own manual.
+        Self::Broken(text.split(": https://").next().unwrap_or_default().into())
     }
 }
 

@@ -92,8 +92,11 @@ pub enum StartError {
     #[error("the policy names {}", if *.0 { "an authority, and its address was not given" } else { "no authority" })]
     Authority(bool),
 
-    #[error("{}", if .0.is_empty() { "the policy has one isolate, which has no name".into() } else { format!("the policy's isolates are {}", Name::list(.0)) })]
+    #[error("the policy's isolates are {}", Name::list(.0))]
     Isolate(Vec<Name>),
+
+    #[error("the policy has no isolate `{0}`")]
+    UnknownIsolate(Name),
 
     #[error("{program} calls {service} in the isolate {isolate}, whose address was not given")]
     NoPeer { program: Name, service: Name, isolate: String },
@@ -350,9 +353,9 @@ fn boot(
 
 fn check_isolates(policy: &Policy, options: &Options) -> Result<(), StartError> {
     let mut named = options.isolate.iter().chain(options.peers.keys());
-    if options.isolate.is_none() != policy.isolates.is_empty()
-        || !named.all(|name| policy.isolates.contains_key(name))
-    {
+    if let Some(unknown) = named.find(|name| !policy.isolates.contains_key(*name)) {
+        return Err(StartError::UnknownIsolate(unknown.clone()));
+    } else if options.isolate.is_none() && !policy.isolates.is_empty() {
         return Err(StartError::Isolate(policy.isolates.keys().cloned().collect()));
     }
     let here = options.isolate.as_ref().map_or("", Name::as_str);

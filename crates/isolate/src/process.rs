@@ -10,7 +10,7 @@ use std::{
     net::SocketAddr,
     path::PathBuf,
     process::ExitCode,
-    sync::Arc,
+    sync::{Arc, Once},
     thread,
     time::{Duration, Instant, SystemTime},
 };
@@ -41,10 +41,14 @@ struct Process {
 
 /// Serves until the standard input closes.
 pub fn main() -> ExitCode {
-    // A panic's message could quote a guest's data.
+    // A panic's message could quote a guest's data, and a guest could spell some with their places.
     std::panic::set_hook(Box::new(|panic| {
-        if let Some(location) = panic.location() {
-            let _ = writeln!(io::stderr(), "internal error in the isolate at {location}");
+        static FIRST: Once = Once::new();
+        let is_a_guests = thread::current().name().is_some_and(|name| name.starts_with("guest"));
+        if let Some(location) = panic.location().filter(|_| !is_a_guests) {
+            FIRST.call_once(|| {
+                drop(writeln!(io::stderr(), "internal error in the isolate at {location}"))
+            });
         }
     }));
 

@@ -59,10 +59,16 @@ impl Sandbox {
                 &mut view,
                 DEVICES,
                 !rules.connect.is_empty(),
-                allowance.listener.as_ref(),
+                allowance.listener.as_ref().map(|it| &it.callers),
             )?;
             let notary = Some(Box::new(Notary::new(instance.clone(), name.clone())) as _);
-            cloister_modules::Context::new(allowance.memory.clone(), notary).mount(
+            let patience = rules
+                .listen
+                .as_ref()
+                .map(|_| policy.limits.request)
+                .or(policy.limits.time)
+                .map(|it| it.duration());
+            cloister_modules::Context::new(allowance.memory.clone(), patience, notary).mount(
                 rules.modules.iter().copied(),
                 &mut view,
                 DEVICES,

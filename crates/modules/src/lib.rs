@@ -13,12 +13,14 @@ mod hash;
 mod onnx;
 mod signatures;
 
-use std::{borrow::Cow, sync::Arc};
+use std::{borrow::Cow, sync::Arc, time::Duration};
 
 pub use attestation::Notary;
 use cloister_attest::Reader;
 use cloister_fs::{Charge, Quota, View};
 use cloister_policy::Module;
+#[cfg(feature = "onnx")]
+pub use onnx::onnx_worker;
 use parking_lot::Mutex;
 
 use self::device::Device;
@@ -28,6 +30,9 @@ pub struct Context {
     /// The program's memory, which what they hold counts against.
     memory: Arc<Quota>,
     notary: Option<Box<dyn Notary>>,
+    /// How long a call may take whose work the guest describes.
+    #[cfg_attr(not(feature = "onnx"), allow(dead_code, reason = "only a model is such work"))]
+    patience: Option<Duration>,
     /// Why the latest call failed.
     error: Mutex<Cow<'static, str>>,
 }
@@ -58,8 +63,12 @@ enum Failure {
 
 impl Context {
     /// For one run of a program, or one term of a service. Only `attestation` needs a notary.
-    pub fn new(memory: Arc<Quota>, notary: Option<Box<dyn Notary>>) -> Arc<Self> {
-        Arc::new(Self { memory, notary, error: Mutex::default() })
+    pub fn new(
+        memory: Arc<Quota>,
+        patience: Option<Duration>,
+        notary: Option<Box<dyn Notary>>,
+    ) -> Arc<Self> {
+        Arc::new(Self { memory, notary, patience, error: Mutex::default() })
     }
 
     /// Puts the files of `modules` into the directory `at` of `view`.

@@ -16,7 +16,7 @@ use crate::{Error, Network, Result};
 
 const MAX_LEN: usize = 65_535;
 /// How many may wait for each peer, and for the guest. More are dropped, as a network would.
-const BACKLOG: usize = 32;
+const BACKLOG: usize = 16;
 
 type Datagram = (SocketAddr, Vec<u8>);
 

@@ -70,8 +70,13 @@ impl Network {
         }
     }
 
-    /// Takes the plain HTTP that a guest writes to a socket, and sends each request on.
-    pub(crate) async fn relay(self: Arc<Self>, route: Route, guest: impl Stream) {
+    /// Takes the plain HTTP that a guest writes to a socket, and sends each request on. It fails if an
+    /// answer broke off, and then does not shut `guest` down.
+    pub(crate) async fn relay(
+        self: Arc<Self>,
+        route: Route,
+        guest: &mut impl Stream,
+    ) -> Result<()> {
         let answer = service_fn(|request: Request<hyper::body::Incoming>| async {
             let response = self
                 .clone()
@@ -88,12 +93,12 @@ impl Network {
                 )
             }))
         });
-        // Whatever goes wrong with the connection, the guest sees.
-        let _ = server::Builder::new()
+        let served = server::Builder::new()
             .half_close(true)
             .auto_date_header(false)
             .serve_connection(TokioIo::new(guest), answer)
             .await;
+        served.or_else(|error| if error.is_parse() { Ok(()) } else { Err(error.into()) })
     }
 
     async fn send(self: Arc<Self>, route: Route, request: Request<Body>) -> Result<Response<Body>> {
@@ -136,16 +141,20 @@ impl Network {
         {
             return Err(Error::Denied);
         }
-        if headers.contains_key(TRANSFER_ENCODING) {
-            headers.remove(CONTENT_LENGTH);
-        }
+        let is_chunked = headers.contains_key(TRANSFER_ENCODING);
         HOP_BY_HOP.iter().for_each(|name| drop(headers.remove(*name)));
-        // A server that does not expect a body would take it for a second request.
+        if is_chunked {
+            headers.remove(CONTENT_LENGTH);
+            headers.insert(TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
+        }
+        // A server that does not expect a body would take it for a second request. One of unknown
+        // length is sent with `GET` and `HEAD` only if it is said to be chunked.
+        let sends_body = match headers.get(CONTENT_LENGTH) {
+            Some(len) => len != "0",
+            None => is_chunked || ![Method::GET, Method::HEAD].contains(&head.method),
+        };
         let expects_body = [Method::POST, Method::PUT, Method::PATCH].contains(&head.method);
-        if !expects_body
-            && !hyper::body::Body::is_end_stream(&body)
-            && headers.get(CONTENT_LENGTH).is_some_and(|len| len != "0")
-        {
+        if sends_body && !expects_body && !hyper::body::Body::is_end_stream(&body) {
             headers.insert(CONNECTION, HeaderValue::from_static("close"));
         }
         let host =

@@ -14,7 +14,6 @@ use std::{
 };
 
 use bytes::Bytes;
-use cloister_policy::{Digest, Name};
 use http_body_util::{BodyExt, Full};
 use hyper::{
     Request, Response, StatusCode,
@@ -30,7 +29,7 @@ use tokio::{
     time::timeout,
 };
 
-use crate::{Body, Error, Socket, Stream};
+use crate::{Body, Caller, Callers, Error, Socket, Stream};
 
 /// How long a connection may go without a request.
 const IDLE_TIME: Duration = Duration::from_secs(300);
@@ -38,19 +37,10 @@ const MAX_HEAD_LEN: usize = 64 << 10;
 /// How many connections may wait for the guest to accept them. Later ones wait their turn to join.
 const BACKLOG: usize = 128;
 
-/// Who is at the other end.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Caller {
-    /// A principal, with the key that it used, which tells the members of a fleet apart.
-    Principal(Name, Digest),
-    /// A program of the same policy.
-    Program(Name),
-    /// Whoever reached the port of `cloister run`.
-    Local,
-}
-
 /// The connections that wait for a service, whether or not it is running just now.
 pub struct Listener {
+    /// Who is behind each connection that the guest has.
+    pub callers: Arc<Callers>,
     arrivals: mpsc::Sender<Arrival>,
     queue: Mutex<Queue>,
     activity: AtomicU64,
@@ -64,26 +54,11 @@ pub struct Listener {
 pub struct Stuck;
 
 /// A connection, and who waits to hear that it has been accepted.
-type Arrival = (Socket, Caller, oneshot::Sender<()>);
+type Arrival = (Socket, oneshot::Sender<()>);
 
 struct Queue {
     arriving: mpsc::Receiver<Arrival>,
     next: Option<Arrival>,
-    latest: Option<Caller>,
-}
-
-impl Caller {
-    /// What the guest is told, by name. Nothing that a principal can be called has a colon.
-    pub fn facts(&self) -> Vec<(&'static str, String)> {
-        match self {
-            Self::Principal(name, key) => vec![
-                ("cloister-caller", name.to_string()),
-                ("cloister-caller-key", key.to_string()),
-            ],
-            Self::Program(name) => vec![("cloister-caller", format!("program:{name}"))],
-            Self::Local => vec![("cloister-caller", "local:".into())],
-        }
-    }
 }
 
 impl Listener {
@@ -91,8 +66,9 @@ impl Listener {
     pub fn new() -> Arc<Self> {
         let (arrivals, arriving) = mpsc::channel(BACKLOG);
         Arc::new(Self {
+            callers: Arc::default(),
             arrivals,
-            queue: Mutex::new(Queue { arriving, next: None, latest: None }),
+            queue: Mutex::new(Queue { arriving, next: None }),
             activity: AtomicU64::new(0),
             rests: AtomicU64::new(0),
         })
@@ -106,10 +82,10 @@ impl Listener {
         patience: Duration,
     ) -> Result<(), Stuck> {
         let ((socket, pump), (accepted, acceptance)) =
-            (Socket::with_pump(stream, None, || self.stir()), oneshot::channel());
+            (Socket::with_pump(stream, Some(caller), None, || self.stir()), oneshot::channel());
         let before = self.activity();
         let offer = async {
-            self.arrivals.send((socket, caller, accepted)).await.ok()?;
+            self.arrivals.send((socket, accepted)).await.ok()?;
             acceptance.await.ok()
         };
         if timeout(patience, offer).await.is_err() {
@@ -139,15 +115,14 @@ impl Listener {
         self.activity.load(Ordering::Relaxed)
     }
 
-    /// The next connection, if one is waiting.
-    pub fn accept(&self) -> Option<Socket> {
-        let Queue { arriving, next, latest } = &mut *self.queue.lock();
+    /// The next connection, if one is waiting. Its caller goes under `number`.
+    pub fn accept(&self, number: u32) -> Option<Socket> {
+        let Queue { arriving, next } = &mut *self.queue.lock();
         let mut waiting =
             next.take().into_iter().chain(std::iter::from_fn(|| arriving.try_recv().ok()));
-        let (socket, caller) = waiting.find_map(|(socket, caller, accepted)| {
-            accepted.send(()).ok().map(|()| (socket, caller))
-        })?;
-        *latest = Some(caller);
+        let socket =
+            waiting.find_map(|(socket, accepted)| accepted.send(()).ok().map(|()| socket))?;
+        self.callers.note(number, socket.caller()?);
         self.stir();
         Some(socket)
     }
@@ -155,18 +130,13 @@ impl Listener {
     /// Waits until one is.
     pub async fn acceptable(&self) {
         poll_fn(|cx| {
-            let Queue { arriving, next, .. } = &mut *self.queue.lock();
+            let Queue { arriving, next } = &mut *self.queue.lock();
             if next.is_none() {
                 *next = ready!(arriving.poll_recv(cx));
             }
             ().into()
         })
         .await
-    }
-
-    /// Who is behind the connection that was accepted last.
-    pub fn latest(&self) -> Option<Caller> {
-        self.queue.lock().latest.clone()
     }
 
     /// Only the first of several callers to notice gets the error.

@@ -6,6 +6,7 @@
 
 #![forbid(unsafe_code)]
 
+mod caller;
 mod datagrams;
 mod grants;
 mod http;
@@ -18,9 +19,10 @@ mod tls;
 use std::io::{self, ErrorKind};
 
 use bytes::Bytes;
+pub use caller::{Caller, Callers};
 pub use datagrams::DatagramSocket;
 use http_body_util::combinators::UnsyncBoxBody;
-pub use inbound::{Caller, Listener, Stuck, plain_response, serve_http};
+pub use inbound::{Listener, Stuck, plain_response, serve_http};
 pub use network::{Network, Settings};
 pub use outside::{Datagrams, Outside, Pending, Stream, System};
 pub use socket::Socket;

@@ -4,8 +4,11 @@ use std::{
     io::{self, ErrorKind},
     net::{IpAddr, SocketAddr},
     pin::Pin,
-    sync::{Arc, OnceLock},
-    task::{Context, Poll},
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicBool, Ordering},
+    },
+    task::{Context, Poll, ready},
     time::Duration,
 };
 
@@ -14,6 +17,7 @@ use cloister_policy::{Certificate, Destination};
 use tokio::{
     io::{AsyncRead, AsyncWrite, ReadBuf},
     sync::{OwnedSemaphorePermit, RwLock, Semaphore},
+    task::AbortHandle,
     time::timeout,
 };
 use tokio_rustls::TlsConnector;
@@ -28,6 +32,7 @@ use crate::{
 const CONNECT_DEADLINE: Duration = Duration::from_secs(30);
 /// How long what a program has written may take to leave once the program has ended.
 const LINGER: Duration = Duration::from_secs(10);
+const RELAY_LINGER: Duration = Duration::from_secs(2);
 const PIPE_CAPACITY: usize = 64 << 10;
 
 /// What a [`Network`] is made from.
@@ -60,6 +65,8 @@ pub struct Network {
 /// A connection that counts against the limit for as long as it lasts.
 struct Seated {
     stream: Box<dyn Stream>,
+    /// Set before it ends, if its end must not pass for that of an answer.
+    is_cut: Arc<AtomicBool>,
     _seat: OwnedSemaphorePermit,
 }
 
@@ -106,11 +113,18 @@ impl Network {
     pub async fn connect(self: &Arc<Self>, host: &str, port: u16) -> Result<Socket> {
         let route = self.grants.stream(host, port)?;
         if route.wrapping != Wrapping::Requests {
-            return Ok(Socket::over(self.dial(&route).await?, Some(self.sending.clone())));
+            return Ok(self.socket(self.dial(&route).await?, None));
         }
-        let (seat, (guests, ours)) = (self.seat()?, tokio::io::duplex(PIPE_CAPACITY));
-        tokio::spawn(self.clone().relay(route, Seated { stream: Box::new(ours), _seat: seat }));
-        Ok(Socket::over(guests, Some(self.sending.clone())))
+        let (seat, (guests, mut ours), is_cut) =
+            (self.seat()?, tokio::io::duplex(PIPE_CAPACITY), Arc::<AtomicBool>::default());
+        let (network, guests) = (
+            self.clone(),
+            Seated { stream: Box::new(guests), is_cut: is_cut.clone(), _seat: seat },
+        );
+        let relay = tokio::spawn(async move {
+            is_cut.store(network.relay(route, &mut ours).await.is_err(), Ordering::SeqCst)
+        });
+        Ok(self.socket(guests, Some(relay.abort_handle())))
     }
 
     /// Waits until what the program wrote to sockets that it has closed is on its way.
@@ -121,6 +135,19 @@ impl Network {
     /// Whether [`drain`](Self::drain) has nothing to wait for.
     pub fn is_drained(&self) -> bool {
         self.sending.try_write().is_ok()
+    }
+
+    /// `relay` has a moment to send the last request on, and no answer is waited for after that.
+    fn socket(&self, stream: impl Stream, relay: Option<AbortHandle>) -> Socket {
+        let (socket, pump) = Socket::with_pump(stream, None, Some(self.sending.clone()), || ());
+        tokio::spawn(async move {
+            pump.await;
+            if let Some(relay) = relay {
+                tokio::time::sleep(RELAY_LINGER).await;
+                relay.abort();
+            }
+        });
+        socket
     }
 
     pub(crate) fn seat(&self) -> Result<OwnedSemaphorePermit> {
@@ -144,7 +171,7 @@ impl Network {
         let stream = timeout(CONNECT_DEADLINE, connecting)
             .await
             .map_err(|_| Error::Io(ErrorKind::TimedOut))??;
-        Ok(Seated { stream, _seat: seat })
+        Ok(Seated { stream, is_cut: Arc::default(), _seat: seat })
     }
 }
 
@@ -154,7 +181,10 @@ impl AsyncRead for Seated {
         cx: &mut Context<'_>,
         buf: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_read(cx, buf)
+        let before = buf.filled().len();
+        ready!(Pin::new(&mut self.stream).poll_read(cx, buf))?;
+        let is_cut = buf.filled().len() == before && self.is_cut.load(Ordering::SeqCst);
+        Poll::Ready(if is_cut { Err(ErrorKind::ConnectionAborted.into()) } else { Ok(()) })
     }
 }
 

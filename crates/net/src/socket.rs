@@ -9,21 +9,24 @@ use std::{
     pin::Pin,
     sync::Arc,
     task::{Context, Poll, Waker, ready},
+    time::Duration,
 };
 
 use bytes::Bytes;
 use parking_lot::Mutex;
 use tokio::{
     io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf},
-    sync::{RwLock, mpsc},
+    sync::{RwLock, mpsc, oneshot},
 };
 
-use crate::{Error, Result, Stream};
+use crate::{Caller, Error, Result, Stream};
 
 /// The most that one read takes from the network, or one write from the guest.
 const CHUNK: usize = 64 << 10;
 /// How many of those may wait in each direction.
 const BACKLOG: usize = 2;
+/// How long a peer has to take the rest, once the guest has closed its end.
+const LINGER: Duration = Duration::from_secs(60);
 const WOULD_BLOCK: Error = Error::Io(ErrorKind::WouldBlock);
 
 /// One connection. It closes when its last clone is dropped.
@@ -31,6 +34,8 @@ const WOULD_BLOCK: Error = Error::Io(ErrorKind::WouldBlock);
 pub struct Socket(Arc<Ends>);
 
 struct Ends {
+    caller: Option<Arc<Caller>>,
+    _open: oneshot::Sender<()>,
     inbox: Mutex<Inbox>,
     /// `None` once the guest has shut that side down.
     outbox: Mutex<Option<mpsc::Sender<Bytes>>>,
@@ -46,36 +51,38 @@ impl Socket {
     /// The most that [`write`](Self::write) takes at a time.
     pub const MAX_WRITE: usize = CHUNK;
 
+    /// The future moves the bytes, calls `moved` as it does, and ends once the guest has closed the socket.
     /// `sending` is locked for reading until all that is written has been sent.
-    pub(crate) fn over(stream: impl Stream, sending: Option<Arc<RwLock<()>>>) -> Self {
-        let (socket, pump) = Self::with_pump(stream, sending, || ());
-        tokio::spawn(pump);
-        socket
-    }
-
-    /// The future moves the bytes, calls `moved` as it does, and ends when the connection does.
     pub(crate) fn with_pump(
         stream: impl Stream,
+        caller: Option<Caller>,
         sending: Option<Arc<RwLock<()>>>,
-        moved: impl Fn() + Copy + Send,
+        moved: impl Fn() + Copy + Send + Sync,
     ) -> (Self, impl Future<Output = ()> + Send) {
         let ((arrivals, arriving), (outbox, departures)) =
             (mpsc::channel(BACKLOG), mpsc::channel(BACKLOG));
         let (guard, (reader, writer)) =
             (sending.and_then(|lock| lock.try_read_owned().ok()), tokio::io::split(stream));
+        let (_open, mut closed) = oneshot::channel::<()>();
         let pump = async move {
-            tokio::join!(receive(reader, arrivals, moved), async move {
-                let _sending = guard;
-                send(writer, departures, moved).await
+            let mut moving = std::pin::pin!(async {
+                tokio::join!(receive(reader, arrivals, moved), async move {
+                    let _sending = guard;
+                    send(writer, departures, moved).await
+                })
             });
+            tokio::select! {
+                _ = &mut moving => drop(closed.await),
+                _ = &mut closed => drop(tokio::time::timeout(LINGER, moving).await),
+            }
         };
-        (
-            Self(Arc::new(Ends {
-                inbox: Mutex::new(Inbox { arriving, next: None }),
-                outbox: Mutex::new(Some(outbox)),
-            })),
-            pump,
-        )
+        let (inbox, outbox) =
+            (Mutex::new(Inbox { arriving, next: None }), Mutex::new(Some(outbox)));
+        (Self(Arc::new(Ends { caller: caller.map(Arc::new), _open, inbox, outbox })), pump)
+    }
+
+    pub(crate) fn caller(&self) -> Option<&Arc<Caller>> {
+        self.0.caller.as_ref()
     }
 
     /// Up to `limit` bytes, none at the end of the stream, or `WouldBlock`.

@@ -20,7 +20,7 @@ use cloister_attest::{Evidence, ReportData};
 use cloister_policy::{Platform, Trust};
 #[cfg(target_os = "linux")]
 pub use nitro::Nitro;
-pub use process::{Memory, seclude};
+pub use process::{Memory, helper, seclude};
 
 /// Has a platform sign report data.
 pub trait Attester: Send + 'static {

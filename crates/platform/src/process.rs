@@ -1,6 +1,6 @@
 //! Closes the ways by which an operating system writes a process's memory out on its own.
 
-use std::io;
+use std::{io, process::Command};
 
 /// Whether the process's memory can reach swap.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -9,6 +9,18 @@ pub enum Memory {
     Locked,
     /// It can, because this user may not lock enough memory.
     Swappable,
+}
+
+/// This very program, at its hidden entry point `name`, with no environment.
+pub fn helper(name: &str) -> io::Result<Command> {
+    // The file at its path may have been replaced since it started.
+    let mut command = Command::new(if cfg!(target_os = "linux") {
+        "/proc/self/exe".into()
+    } else {
+        std::env::current_exe()?
+    });
+    command.arg(name).env_clear();
+    Ok(command)
 }
 
 /// Turns off core dumps and tracing by the same user, and locks memory where that is allowed.

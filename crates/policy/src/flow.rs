@@ -90,12 +90,7 @@ impl Policy {
     /// program read, so it goes only to those who may read all of its outputs.
     pub fn may_see_outcome(&self, principal: &Name, program: &Name) -> bool {
         let mut outputs = self.outputs_of(program).peekable();
-        let answers = self.programs[program]
-            .listen
-            .as_ref()
-            .is_some_and(|it| it.callers().contains(principal));
-        (answers || outputs.peek().is_some())
-            && outputs.all(|(_, output)| output.readers.contains(principal))
+        outputs.peek().is_some() && outputs.all(|(_, output)| output.readers.contains(principal))
     }
 
     /// Whether the writer may put `input` again, which needs the consent of all that read it.

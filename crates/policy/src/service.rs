@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Destination, Document, Error, GuestPath, Hosts, Name, Program, RandomAccess, Runs, flow::Flow,
-    rules::known, suggest,
+    Destination, Document, Endpoint, Error, GuestPath, Hosts, Name, Program, RandomAccess, Runs,
+    flow::Flow, rules::known, suggest,
 };
 
 /// What a program's name for a service ends in.
@@ -92,13 +92,31 @@ impl Program {
     }
 }
 
+impl Document {
+    /// How many principals and programs may call `service`.
+    pub fn parties_calling(&self, service: &Name) -> usize {
+        let programs = self.programs.values().filter(|it| it.services().any(|it| it == service));
+        programs.count() + self.programs[service].listen.as_ref().map_or(0, |it| it.callers().len())
+    }
+}
+
 /// Two destinations that a socket could not tell apart.
 pub fn ambiguity(connect: &BTreeSet<Destination>) -> Option<(&Destination, &Destination)> {
     let streams = || connect.iter().filter(|it| !matches!(it, Destination::InsecureUdp(_)));
     let mut pairs = streams().flat_map(|one| streams().map(move |other| (one, other)));
+    // Plain HTTP to port 80 is meant for the `https://` on 443.
+    let ends = |it: &Destination| {
+        let plain =
+            it.endpoint().filter(|end| end.port == 443 && matches!(it, Destination::Https(..)));
+        it.endpoint()
+            .cloned()
+            .into_iter()
+            .chain(plain.map(|end| Endpoint { port: 80, ..end.clone() }))
+            .collect::<Vec<_>>()
+    };
     pairs.find(|(one, other)| {
         std::mem::discriminant(*one) != std::mem::discriminant(*other)
-            && one.endpoint().zip(other.endpoint()).is_some_and(|(one, other)| one.overlaps(other))
+            && other.endpoint().is_some_and(|other| ends(one).iter().any(|end| end.overlaps(other)))
     })
 }
 

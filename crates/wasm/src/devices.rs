@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use cloister_fs::{Inode, Kind, Mode, Node, Result, Stat, View};
-use cloister_net::Listener;
+use cloister_fs::{Error, Inode, Kind, Mode, Node, Result, Stat, View};
+use cloister_net::Callers;
 
 /// Where they are, and the native modules too.
 pub const DEVICES: &str = "/dev/cloister/";
@@ -11,10 +11,10 @@ pub const DEVICES: &str = "/dev/cloister/";
 /// The directory `connect`, or with a `HOST:PORT` a file in it. Opening one gives a socket.
 pub(crate) struct Dial(pub(crate) Option<String>);
 
-/// The file `caller`. An open one has what was true when it was opened.
-struct Caller {
-    listener: Arc<Listener>,
-    text: String,
+/// The directory `callers`, or the file in it that says who is behind one connection.
+enum Who {
+    Directory(Arc<Callers>),
+    File(String),
 }
 
 /// Puts into the directory `at` of `view` those that a program with these grants has a use for.
@@ -22,16 +22,13 @@ pub fn mount_devices(
     view: &mut View,
     at: &str,
     connects: bool,
-    listener: Option<&Arc<Listener>>,
+    callers: Option<&Arc<Callers>>,
 ) -> Result<()> {
     if connects {
         view.mount(&format!("{at}connect/"), Arc::new(Dial(None)))?;
     }
-    listener.map_or(Ok(()), |it| {
-        view.mount(
-            &format!("{at}caller"),
-            Arc::new(Caller { listener: it.clone(), text: String::new() }),
-        )
+    callers.map_or(Ok(()), |it| {
+        view.mount(&format!("{at}callers/"), Arc::new(Who::Directory(it.clone())))
     })
 }
 
@@ -69,9 +66,9 @@ impl Inode for Dial {
     }
 }
 
-impl Inode for Caller {
+impl Inode for Who {
     fn kind(&self) -> Kind {
-        Kind::Other
+        if matches!(self, Self::File(_)) { Kind::Other } else { Kind::Directory }
     }
 
     fn grant(&self) -> u64 {
@@ -79,20 +76,32 @@ impl Inode for Caller {
     }
 
     fn stat(&self) -> Result<Stat> {
-        Ok(Stat::of_device())
+        Ok(Stat { kind: self.kind(), ..Stat::of_device() })
     }
 
     fn open(self: Arc<Self>, _: Mode) -> Result<Node> {
-        let facts = self.listener.latest().into_iter().flat_map(|caller| caller.facts());
-        Ok(Arc::new(Self {
-            listener: self.listener.clone(),
-            text: facts.map(|(_, fact)| fact + "\n").collect(),
-        }))
+        Ok(self)
+    }
+
+    fn lookup(&self, name: &str) -> Result<Node> {
+        let Self::Directory(callers) = self else { return Err(Error::NotDirectory) };
+        let caller =
+            name.parse().ok().and_then(|number| callers.get(number)).ok_or(Error::NotFound)?;
+        Ok(Arc::new(Self::File(caller.facts().into_iter().map(|(_, fact)| fact + "\n").collect())))
+    }
+
+    fn read_dir(
+        &self,
+        _: u64,
+        _: &mut dyn FnMut(cloister_fs::DirEntry<'_>) -> std::ops::ControlFlow<()>,
+    ) -> Result<()> {
+        Ok(())
     }
 
     fn read_at(&self, offset: u64, buffer: &mut [u8]) -> Result<usize> {
+        let Self::File(text) = self else { return Err(Error::IsDirectory) };
         Ok(std::io::Read::read(
-            &mut self.text.as_bytes().get(offset as usize..).unwrap_or_default(),
+            &mut text.as_bytes().get(offset as usize..).unwrap_or_default(),
             buffer,
         )?)
     }

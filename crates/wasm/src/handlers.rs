@@ -4,6 +4,7 @@
 //! nothing in its memory passes from one to another, and never after it has failed.
 
 use std::{
+    collections::HashMap,
     future::poll_fn,
     pin::{Pin, pin},
     sync::{
@@ -39,10 +40,12 @@ use wasmtime_wasi_http::{
 use crate::{
     CompileError, Guest, Program,
     bounds::{Stop, runtime},
-    component::{Fuse, State, to_wasi},
+    component::{Fuse, RESOURCES_COST, State, to_wasi},
 };
 
-const MAX_INSTANCES: usize = 128;
+const MAX_INSTANCES: u64 = 128;
+/// It takes this many parties, or all of them, to keep every instance busy.
+const MAX_SHARES: usize = 4;
 /// How long a handler computes before another gets its thread.
 const TIME_SLICE: Duration = Duration::from_millis(10);
 
@@ -52,6 +55,8 @@ pub struct Setup {
     pub guest: Box<dyn Fn() -> Result<Guest, Ending> + Send + Sync>,
     /// How long a request may go without a byte moving.
     pub patience: Period,
+    /// How many parties may call.
+    pub parties: usize,
     /// Hears of each instance that fails.
     pub failed: Box<dyn Fn(Outcome) + Send + Sync>,
 }
@@ -62,8 +67,10 @@ pub struct Handlers {
     linked: ProxyPre<State>,
     setup: Setup,
     /// The one that was used last comes last.
-    idle: Mutex<Vec<(Caller, Instance)>>,
+    idle: Arc<Mutex<Vec<(Caller, Instance)>>>,
     seats: Semaphore,
+    /// The seats that each party may take.
+    shares: Mutex<HashMap<String, Arc<Semaphore>>>,
     capacity: usize,
     _ticking: mpsc::Sender<()>,
 }
@@ -88,9 +95,17 @@ impl Handlers {
             }
         });
         ticker.map_err(|error| CompileError::Engine(error.to_string()))?;
-        let (program, idle, seats) = (program.clone(), Mutex::default(), Semaphore::new(0));
-        let mut handlers =
-            Self { program, linked, setup, idle, seats, capacity: 1, _ticking: ticking };
+        let (program, idle, seats) = (program.clone(), Arc::default(), Semaphore::new(0));
+        let mut handlers = Self {
+            program,
+            linked,
+            setup,
+            idle,
+            seats,
+            shares: Mutex::default(),
+            capacity: 1,
+            _ticking: ticking,
+        };
 
         let trial = runtime().block_on(async {
             timeout(handlers.setup.patience.duration(), handlers.instantiate()).await
@@ -98,8 +113,8 @@ impl Handlers {
         if let Ok(Ok((store, _))) = trial {
             // Half of the memory is left for them to grow into.
             let limiter = &store.data().limiter;
-            handlers.capacity =
-                ((limiter.limit().0 / 2 / limiter.used().max(1)) as usize).clamp(1, MAX_INSTANCES);
+            let each = (2 * limiter.used()).max(RESOURCES_COST);
+            handlers.capacity = (limiter.limit().0 / each).clamp(1, MAX_INSTANCES) as usize;
         }
         handlers.seats.add_permits(handlers.capacity);
         Ok(Arc::new(handlers))
@@ -121,8 +136,15 @@ impl Handlers {
         request: Request<Body>,
         answer: oneshot::Sender<Response<Body>>,
     ) {
-        let Ok(Ok(_seat)) = timeout(self.setup.patience.duration(), self.seats.acquire()).await
-        else {
+        let size = self.capacity.div_ceil(self.setup.parties.clamp(1, MAX_SHARES));
+        let share = self
+            .shares
+            .lock()
+            .entry(caller.party())
+            .or_insert_with(|| Semaphore::new(size).into())
+            .clone();
+        let seating = async { (share.acquire().await, self.seats.acquire().await) };
+        let Ok(_seat) = timeout(self.setup.patience.duration(), seating).await else {
             return drop(
                 answer.send(plain_response(StatusCode::SERVICE_UNAVAILABLE, "the service is busy")),
             );
@@ -163,9 +185,6 @@ impl Handlers {
                     StatusCode::GATEWAY_TIMEOUT,
                     "the service did not answer in time",
                 ));
-            }
-            if matches!(ending, Ending::MemoryLimit(_)) {
-                self.idle.lock().clear();
             }
             (self.setup.failed)(Outcome {
                 ending,
@@ -220,7 +239,13 @@ impl Handlers {
         .await;
         called.map_err(|error| self.program.ending(&error, store.data().limiter.limit()))?;
         fuse.defuse();
-        self.idle.lock().push((caller, (store, proxy)));
+        let (room, mut idle) = (store.data().limiter.limit().0 / 2, self.idle.lock());
+        idle.push((caller, (store, proxy)));
+        // The rest is for those at work, and for native modules.
+        let mut held: u64 = idle.iter().map(|(_, (store, _))| store.data().limiter.used()).sum();
+        while held > room && idle.len() > 1 {
+            held -= idle.remove(0).1.0.data().limiter.used();
+        }
         Ok(())
     }
 
@@ -238,6 +263,9 @@ impl Handlers {
     async fn instantiate(&self) -> Result<Instance, Ending> {
         let mut store = State::store(self.program.engine(), (self.setup.guest)()?, self.capacity);
         store.set_epoch_deadline(1);
+        let idle = Arc::downgrade(&self.idle);
+        store.data_mut().limiter.relieve =
+            Box::new(move || idle.upgrade().iter().for_each(|idle| idle.lock().clear()));
         store.epoch_deadline_callback(|_| {
             Ok(UpdateDeadline::YieldCustom(1, Box::pin(tokio::task::yield_now())))
         });

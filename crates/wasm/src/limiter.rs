@@ -12,11 +12,18 @@ pub(crate) struct Limiter {
     limit: Bytes,
     used: u64,
     charge: Charge,
+    /// Frees what it can of the memory that others share.
+    pub(crate) relieve: Box<dyn Fn() + Send + Sync>,
 }
 
 impl Limiter {
     pub(crate) fn new(memory: &Arc<Quota>) -> Self {
-        Self { limit: Bytes(memory.limit()), used: 0, charge: memory.nothing() }
+        Self {
+            limit: Bytes(memory.limit()),
+            used: 0,
+            charge: memory.nothing(),
+            relieve: Box::new(|| ()),
+        }
     }
 
     pub(crate) fn limit(&self) -> Bytes {
@@ -40,7 +47,10 @@ impl Limiter {
             return Ok(false);
         }
         let more = ((desired - current) as u64).saturating_mul(unit);
-        self.charge.add(more).map_err(|_| Stop::MemoryLimit(self.limit))?;
+        if self.charge.add(more).is_err() {
+            (self.relieve)();
+            self.charge.add(more).map_err(|_| Stop::MemoryLimit(self.limit))?;
+        }
         self.used += more;
         Ok(true)
     }

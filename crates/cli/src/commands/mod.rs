@@ -30,6 +30,8 @@ use crate::{
 pub(crate) fn dispatch(command: Command, common: &Common) -> Result<ExitCode, Failure> {
     match command {
         Command::Isolate => return Ok(cloister_isolate::main()),
+        #[cfg(feature = "onnx")]
+        Command::OnnxWorker => return Ok(cloister_modules::onnx_worker()),
         Command::Run(args) => return run::run(args, common),
         Command::Demo => demo::run(common),
         Command::Init(args) => init::run(&args, common),

@@ -162,7 +162,7 @@ impl From<&Refusal> for Failure {
             }
             Refusal::NotReady { .. } => "try again when `cloister status` shows it as ready",
             Refusal::NotFound { .. } => {
-                "outputs appear when a run ends; see `cloister status` and `cloister ls`"
+                "outputs appear when a run ends, and a service's go when it starts afresh; see `cloister status` and `cloister ls`"
             }
             Refusal::Running { .. } | Refusal::NotRun { .. } | Refusal::RoundEnded { .. } => {
                 "see `cloister status`"
@@ -205,7 +205,7 @@ impl From<StartError> for Failure {
         let (code, help) = match error {
             StartError::Store(unopened) => return (*unopened).into(),
             StartError::NoState => (Code::Usage, "give --state a directory that is kept"),
-            StartError::Isolate(_) => (
+            StartError::Isolate(_) | StartError::UnknownIsolate(_) => (
                 Code::Usage,
                 "--as and --peer take the names under [isolates], and --as must pick one",
             ),

@@ -76,6 +76,31 @@ fn a_request_that_fails_or_sticks_harms_no_other() {
 }
 
 #[test]
+fn memory_is_neither_passed_nor_kept_from_others_by_idle_instances() {
+    let world = World::providing(&format!("[limits]\nmemory = '64MiB'\n{}", handler("web", "")));
+    let (acme, globex) = (world.door("acme", "web"), world.door("globex", "web"));
+    [&acme, &globex, &acme].iter().for_each(|door| drop(door.get("/borrow")));
+    assert_eq!(acme.get("/method"), "1");
+    acme.http("/fields").fails(22, "500");
+}
+
+#[test]
+fn one_principal_cannot_take_every_instance() {
+    let world = World::providing(&format!(
+        "[limits]\nmemory = '64MiB'\nrequest = '1h'\n{}",
+        handler("web", "")
+    ));
+    let acme = world.door("acme", "web");
+    let held = [(); 16].map(|()| acme.open());
+    held.iter().for_each(|mut it| {
+        std::io::Write::write_all(&mut it, b"GET /sleep HTTP/1.1\r\nhost: localhost\r\n\r\n")
+            .unwrap()
+    });
+    eventually(|| acme.http("/hello -m 1").code == Some(28));
+    assert_eq!(world.door("globex", "web").get("/hello"), "hello\n");
+}
+
+#[test]
 fn a_service_follows_its_inputs_and_shows_its_outputs() {
     let files = "[files]\n'/model'.writers = ['analyst']\n'/in/'.writers = ['acme', 'globex']\n'/out/'.readers = ['globex']\n";
     let world = World::providing(

@@ -184,7 +184,7 @@ mod onnx {
     }
 
     /// A graph of one operator, from the matrices `a` and `b` to `y`. The numbers are onnx.proto's.
-    fn model(operator: &str) -> Vec<u8> {
+    fn model_of(element_type: u8, operator: &str) -> Vec<u8> {
         let node = field(
             1,
             &[
@@ -195,7 +195,7 @@ mod onnx {
             ],
         );
         let value = |number, name: &[u8]| {
-            field(number, &[&field(1, &[name]), &field(2, &[&field(1, &[&[8, 1]])])])
+            field(number, &[&field(1, &[name]), &field(2, &[&field(1, &[&[8, element_type]])])])
         };
         [
             vec![8, 8],
@@ -220,7 +220,7 @@ mod onnx {
         let run = |requests: &[&[u8]]| {
             call_with(&world, "--module onnx -W max-memory-size=64MiB", "onnx/run", requests)
         };
-        let product = model("MatMul");
+        let product = model_of(1, "MatMul");
         let inputs = [
             [matrix(2, &[1., 2., 3., 4.]), matrix(2, &[5., 6.])].concat(),
             [matrix(1, &[2.]), matrix(1, &[3., 4.])].concat(),
@@ -234,7 +234,25 @@ mod onnx {
         run(&[&product, &[matrix(100_000, &long), matrix(1, &long)].concat()])
             .fails(1, "memory limit");
         run(&[&product, &inputs[0][..30]]).fails(1, "cut short");
-        run(&[&model("Nonsense"), &inputs[0]]).fails(1, "Nonsense");
+        run(&[&model_of(1, "Nonsense"), &inputs[0]]).fails(1, "Nonsense");
         run(&[&noise(1000)]).fails(1, "Invalid argument");
+    }
+
+    #[test]
+    fn a_model_that_makes_tract_panic_tells_the_host_nothing() {
+        let program = greeter("line", "reads = ['/in/']\nmodules = ['onnx']")
+            .replace("listen.socket", "started_by");
+        let program = program.replace("'serve'", "'call', 'onnx/run', '/in/model', '/in/zeros'")
+            + "stderr = '/log'";
+        let world = World::providing(&format!(
+            "[files]\n'/in/'.writers = ['acme']\n'/log'.readers = ['acme']\n{program}"
+        ));
+        let (before, zero) = (world.read("serve.log"), [&[6], &matrix(1, &[0.])[1..]].concat());
+        world.write("in/model", model_of(6, "Div"));
+        world.write("in/zeros", zero.repeat(2));
+        world.by("acme", "put in /in/").ok();
+        world.by("acme", "exec line").fails(1, "code 1");
+        world.by("acme", "get /log").ok().prints("the model is malformed");
+        assert_eq!(world.read("serve.log"), before);
     }
 }

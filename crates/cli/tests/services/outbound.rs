@@ -139,6 +139,35 @@ fn plain_http_on_a_socket_is_checked_and_sent_over_tls() {
 }
 
 #[test]
+fn an_answer_that_is_cut_short_is_an_error_and_one_that_is_given_up_on_is_let_go() {
+    let (peer, world) = (Peer::https(), World::empty());
+    world.write("root.pem", &peer.root);
+    let host = format!("localhost:{}", peer.port);
+    let flags = format!("--connect https://{host} --connect-root root.pem");
+    dial(&world, &flags, &host, "GET /cut HTTP/1.0\r\n\r\n").fails(1, "Connection aborted");
+    let chunked = "GET / HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n1\r\nx\r\n0\r\n\r\n";
+    dial(&world, &flags, &host, chunked)
+        .ok()
+        .prints("transfer-encoding: chunked")
+        .prints("connection: close");
+
+    let code = format!(
+        "import http.client, time\nweb = http.client.HTTPConnection('{host}')\nweb.request('GET', '/silent'); web.close()\n\
+         for _ in range(60):\n time.sleep(0.5)\n if open('/w/done').read(): break"
+    );
+    world.write("done", "");
+    std::thread::scope(|scope| {
+        let running = scope.spawn(|| world.python(&format!("--dir .::/w {flags}"), &code).ok());
+        while !peer.heard().contains("(closed)") {
+            assert!(!running.is_finished());
+            std::thread::sleep(std::time::Duration::from_millis(50));
+        }
+        assert!(!running.is_finished());
+        world.write("done", "yes");
+    });
+}
+
+#[test]
 fn sockets_lead_only_where_they_are_granted() {
     let (wrapped, raw, world, hello) =
         (Peer::https(), Peer::http(), World::empty(), "hello\r\n\r\n");

@@ -17,7 +17,8 @@ pub(crate) struct Peer {
 }
 
 impl Peer {
-    /// Answers each request with its head. `/moved` is a redirect, and `/big` is 64 MiB.
+    /// Answers each request with its head. `/moved` is a redirect, `/big` is 64 MiB, `/cut` ends
+    /// as if the host had cut it, and `/silent` gets no answer.
     pub(crate) fn https() -> Self {
         Self::start(true)
     }
@@ -94,6 +95,16 @@ fn answer(stream: impl Read + Write, heard: &Mutex<String>) -> std::io::Result<(
             let head = std::mem::take(&mut head);
             heard.lock().unwrap().push_str(&head);
             is_last = head.contains("connection: close");
+            if head.contains("/cut") {
+                write!(stream.get_mut(), "HTTP/1.0 200 OK\r\n\r\nthe first half")?;
+                return stream.get_mut().flush().and(Err(std::io::ErrorKind::Interrupted.into()));
+            } else if head.contains("/silent") {
+                return stream
+                    .read(&mut [0])
+                    .map(|_| ())
+                    .or(Ok(()))
+                    .inspect(|()| heard.lock().unwrap().push_str("(closed)"));
+            }
             let status = if head.contains("/moved") {
                 "302 Found\r\nlocation: /elsewhere"
             } else {

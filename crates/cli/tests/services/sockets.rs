@@ -18,9 +18,14 @@ const LOGGED: &str =
 fn each_connection_comes_with_its_caller() {
     let world = World::providing(&greeter("line", ""));
     let (acme, globex) = (world.door("acme", "line"), world.door("globex", "line"));
-    let mut idle = BufReader::new(acme.open()).lines();
+    let mut first = &acme.open();
+    let mut idle = BufReader::new(first).lines();
     assert_eq!(idle.next().unwrap().unwrap(), "acme");
     assert_eq!(globex.say("echo hi\n"), format!("globex\n{}\nhi\n", world.identity("globex").id()));
+    let mut later = BufReader::new(globex.open()).lines();
+    assert_eq!(later.next().unwrap().unwrap(), "globex");
+    first.write_all(b"who\n").unwrap();
+    assert_eq!(idle.nth(1).unwrap().unwrap(), "acme");
     assert!(acme.say("cat /dev/cloister/connect/localhost:1\n").contains("No such file"));
 }
 
@@ -78,7 +83,7 @@ fn a_stock_client_reaches_a_socket_that_speaks_first() {
 #[test]
 fn run_gives_modules_and_components_a_listening_socket() {
     let world = World::empty();
-    world.write("server.py", "import socket\nserver = socket.create_server(('', 80))\nwhile True:\n with server.accept()[0] as it: it.sendall(open('/dev/cloister/caller', 'rb').read())");
+    world.write("server.py", "import socket\nserver = socket.create_server(('', 80))\nwhile True:\n with server.accept()[0] as it: it.sendall(open(f'/dev/cloister/callers/{it.getpeername()[1]}', 'rb').read())");
     let python =
         format!("--dir .::/w {} exec(open('/w/server.py').read())", guest("python.wasm").display());
     for line in [format!("{} serve", guest("caller.wasm").display()), python] {

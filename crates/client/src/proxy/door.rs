@@ -7,8 +7,19 @@ use tokio::{
     net::TcpListener,
 };
 
-pub(super) trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
-impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
+pub(super) trait Stream: AsyncRead + AsyncWrite + Send + Unpin {
+    /// Makes its end an error to the client, where the kind of socket can.
+    fn spoil(&self) {}
+}
+
+impl Stream for tokio::net::TcpStream {
+    fn spoil(&self) {
+        let _ = socket2::SockRef::from(self).set_linger(Some(std::time::Duration::ZERO));
+    }
+}
+
+#[cfg(unix)]
+impl Stream for tokio::net::UnixStream {}
 
 pub(super) enum Door {
     Port(TcpListener, SocketAddr),

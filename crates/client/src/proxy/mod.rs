@@ -103,13 +103,16 @@ impl Proxy {
 }
 
 impl Carrier {
-    async fn converse(self: Arc<Self>, stream: Box<dyn Stream>, warn: fn(&str)) {
+    async fn converse(self: Arc<Self>, mut stream: Box<dyn Stream>, warn: fn(&str)) {
         if self.service.as_ref().is_some_and(|name| {
             matches!(self.policy.programs[name].listen, Some(Listen::Socket(_)))
         }) {
             let carried =
-                async { pipe::carry(stream, self.attest().await?, self.checks_host).await };
-            return carried.await.unwrap_or_else(|error| warn(&error.to_string()));
+                async { pipe::carry(&mut stream, self.attest().await?, self.checks_host).await };
+            return carried.await.unwrap_or_else(|error| {
+                stream.spoil();
+                warn(&error.to_string())
+            });
         }
         let upstream = Upstream::default();
         let answer = service_fn(|request| async {

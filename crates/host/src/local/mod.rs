@@ -164,7 +164,12 @@ pub fn run(
 
     let (memory, network) = (Quota::new(invocation.memory.0), invocation.reach.network());
     let listener = invocation.listen.as_ref().filter(|_| !is_handler).map(|_| Listener::new());
-    let devices = invocation.reach.devices(wasm, &memory, listener.as_ref())?;
+    let devices = invocation.reach.devices(
+        wasm,
+        &memory,
+        invocation.options.time_limit,
+        listener.as_ref(),
+    )?;
     directories.extend(devices.map(|dir| (DEVICES.trim_end_matches('/').into(), dir)));
     let (args, env, callers) = (invocation.args.clone(), invocation.env.clone(), listener.clone());
     let guest = move |stdin| Guest {
@@ -197,7 +202,7 @@ pub fn run(
             );
             let handlers = Handlers::start(
                 &Arc::new(program),
-                Setup { guest, patience: listen.patience, failed },
+                Setup { guest, patience: listen.patience, parties: 1, failed },
             )?;
             open(listen)?.serve(&handlers)
         }

@@ -8,7 +8,7 @@ use cloister_fs::{Clock, Dir, Quota, Tree, View};
 use cloister_modules::Context;
 use cloister_net::{Listener, Network, Settings, System};
 use cloister_platform::InsecureDev;
-use cloister_policy::{Certificate, Destination, Digest, Module, Name, Policy};
+use cloister_policy::{Certificate, Destination, Digest, Module, Name, Period, Policy};
 use cloister_wasm::{mount_devices, runtime};
 use cloister_wire::{GuestStatement, InstanceSigner};
 
@@ -50,6 +50,7 @@ impl Reach {
         &self,
         wasm: &[u8],
         memory: &Arc<Quota>,
+        time_limit: Option<Period>,
         listener: Option<&Arc<Listener>>,
     ) -> io::Result<Option<Dir>> {
         if self.connect.is_empty() && self.modules.is_empty() && listener.is_none() {
@@ -63,12 +64,18 @@ impl Reach {
             .transpose()
             .map_err(io::Error::other)?;
         let root = View::new(&tree).and_then(|mut view| {
-            mount_devices(&mut view, "/", !self.connect.is_empty(), listener)?;
-            Context::new(memory.clone(), notary.map(|it| Box::new(it) as _)).mount(
-                self.modules.iter().copied(),
+            mount_devices(
                 &mut view,
                 "/",
+                !self.connect.is_empty(),
+                listener.map(|it| &it.callers),
             )?;
+            Context::new(
+                memory.clone(),
+                time_limit.map(|it| it.duration()),
+                notary.map(|it| Box::new(it) as _),
+            )
+            .mount(self.modules.iter().copied(), &mut view, "/")?;
             view.into_root()
         });
         root.map(Some).map_err(io::Error::other)

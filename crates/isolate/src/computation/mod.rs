@@ -191,8 +191,7 @@ impl Computation {
         self.current.finished.retain(|other| other.program() != run.program());
         self.current.finished.push(run);
 
-        if self.current.finished.len()
-            == self.policy.programs.values().filter(|it| it.listen.is_none()).count()
+        if self.current.finished.len() == self.policy.programs.len()
             && self.round() < self.policy.rounds.get()
         {
             let mut ended = std::mem::take(&mut self.current);

@@ -151,6 +151,7 @@ impl Service {
         let setup = Setup {
             guest: Box::new(move || files.guest(None)),
             patience: instance.policy.limits.request,
+            parties: instance.policy.parties_calling(&job.name),
             failed: Box::new(failed),
         };
         let handlers =

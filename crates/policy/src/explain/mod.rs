@@ -48,6 +48,7 @@ struct RequestFlow {
     callers: BTreeSet<Name>,
     #[serde(flatten)]
     reach: Reach,
+    trusted_providers: BTreeSet<Name>,
 }
 
 #[derive(Debug, Serialize)]
@@ -80,12 +81,18 @@ impl Explanation {
         let requests = policy.programs.iter().filter_map(|(service, program)| {
             let callers =
                 Some(program.listen.as_ref()?.callers().clone()).filter(|it| !it.is_empty())?;
-            Some(RequestFlow {
-                service: service.clone(),
-                callers,
-                reach: Reach::of(policy, [service], &[].into()),
-            })
+            let reach = Reach::of(policy, [service], &[].into());
+            let trusted_providers = callers
+                .iter()
+                .flat_map(|caller| reach.providers_trusted_by(policy, caller))
+                .collect();
+            Some(RequestFlow { service: service.clone(), callers, reach, trusted_providers })
         });
+        let requests: Vec<_> = requests.collect();
+        let trusted = inputs
+            .iter()
+            .flat_map(|it| &it.trusted_providers)
+            .chain(requests.iter().flat_map(|it| &it.trusted_providers));
         Self {
             name: policy.name.clone(),
             digest: policy.digest(),
@@ -101,8 +108,8 @@ impl Explanation {
                 .iter()
                 .map(|(path, store)| StoreFlow::of(policy, path, store))
                 .collect(),
-            warnings: warnings(policy, &inputs),
-            requests: requests.collect(),
+            warnings: warnings(policy, trusted.collect()),
+            requests,
             inputs,
             limits: policy.limits.clone(),
         }
@@ -129,15 +136,7 @@ impl Explanation {
 impl InputFlow {
     fn of(policy: &Policy, path: &GuestPath, input: &Input) -> Self {
         let reach = Reach::of(policy, &input.consumers, &input.readers);
-        let trusted_providers = reach
-            .programs
-            .iter()
-            .map(|name| &policy.programs[name])
-            .filter(|program| {
-                program.provider != input.writer && !program.readers.contains(&input.writer)
-            })
-            .map(|program| program.provider.clone())
-            .collect();
+        let trusted_providers = reach.providers_trusted_by(policy, &input.writer);
         Self {
             path: path.clone(),
             writer: input.writer.clone(),
@@ -213,7 +212,7 @@ impl fmt::Display for Explanation {
         for store in &self.stores {
             write!(f, "\n{store}")?;
         }
-        for RequestFlow { service, callers, reach } in &self.requests {
+        for RequestFlow { service, callers, reach, .. } in &self.requests {
             write!(f, "\nWhat is sent to {service} by {}\n{reach}", Name::list(callers))?;
         }
         for program in &self.programs {
@@ -251,7 +250,7 @@ impl fmt::Display for ProgramSummary {
             Runs::Many => "It runs any number of times",
         };
         match self.is_service {
-            true => write!(f, "  It is a service, which starts when its inputs are in")?,
+            true => write!(f, "  It is a service, which starts by itself")?,
             false => write!(
                 f,
                 "  {} may start it. {often}, when its inputs are in",

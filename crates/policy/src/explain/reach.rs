@@ -72,6 +72,15 @@ impl Reach {
             .collect();
         reach
     }
+
+    /// Those who provide one of the programs and do not show it to `principal`.
+    pub(super) fn providers_trusted_by(&self, policy: &Policy, principal: &Name) -> BTreeSet<Name> {
+        let programs = self.programs.iter().map(|name| &policy.programs[name]);
+        programs
+            .filter(|it| it.provider != *principal && !it.readers.contains(principal))
+            .map(|it| it.provider.clone())
+            .collect()
+    }
 }
 
 impl fmt::Display for Reach {

@@ -2,10 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use super::InputFlow;
 use crate::{KeySource, Name, Platform, Policy, Runs, flow::overlapping};
 
-pub(super) fn warnings(policy: &Policy, flows: &[InputFlow]) -> Vec<String> {
+pub(super) fn warnings(policy: &Policy, providers: BTreeSet<&Name>) -> Vec<String> {
     let mut warnings = Vec::new();
     if policy.trust.names(Platform::InsecureDev) {
         warnings
@@ -49,7 +48,6 @@ pub(super) fn warnings(policy: &Policy, flows: &[InputFlow]) -> Vec<String> {
     if policy.admits_stock_clients() {
         warnings.push("A stock client does not remember which instance took its input, so a host that fakes a crash can get it to put again.".into());
     }
-    let providers: BTreeSet<_> = flows.iter().flat_map(|flow| &flow.trusted_providers).collect();
     for provider in providers {
         warnings.push(format!(
             "{provider} provides a program that some who feed it cannot read. They trust {provider} \
@@ -67,6 +65,17 @@ pub(super) fn warnings(policy: &Policy, flows: &[InputFlow]) -> Vec<String> {
         if program.connect.iter().any(|it| it.endpoint().is_some()) {
             warnings.push(format!(
                 "{name} can signal to the host through when, where and how much it sends."
+            ));
+        }
+        let optional: Vec<_> = policy
+            .inputs_of(name)
+            .map(|(path, _)| path)
+            .filter(|path| !program.waits_for(path))
+            .collect();
+        if !optional.is_empty() {
+            warnings.push(format!(
+                "{name} does not wait for {}, so the host can have it serve without them.",
+                Name::list(optional)
             ));
         }
         if program.listen.is_some() {

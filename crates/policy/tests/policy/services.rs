@@ -20,6 +20,7 @@ fn slips_in_a_service_are_refused_with_their_line() {
         ("db.example:5432", "10.0.0.0/8:5432", "only insecure ones"),
         ("fd00::/8", "fd00::1/8", "starts at its first address"),
         ("db.example:5432", "api.example:443", "share a host and a port"),
+        ("db.example:5432", "api.example:80", "share a host and a port"),
         ("db.example", "lookup.cloister.internal", "the name of a service"),
         ("isolate://lookup", "isolate://lokup", "no service `lokup`"),
         ("isolate://lookup", "isolate://ask", "no service `ask`"),
@@ -67,6 +68,7 @@ fn explain_follows_an_input_through_a_call_to_each_destination_and_caller() {
             .to_string()
             .contains("The host can read and change all that lookup exchanges")
     );
+    assert!(Explanation::of(&alone).to_string().contains("They trust acme"));
 }
 
 proptest! {

@@ -18,8 +18,16 @@ use hyper::{
     Request, Response,
     body::{Frame, SizeHint},
 };
-use wasmtime_wasi_http::{Error, RequestOptions, WasiBody, WasiHttpHooks};
+use wasmtime::component::{Linker, Resource};
+use wasmtime_wasi_http::{
+    Error, RequestOptions, WasiBody, WasiHttpHooks, WasiHttpView,
+    p2::bindings::http::types::{HostOutgoingRequest, Method, OutgoingRequest, Scheme},
+};
 
+use super::{State, linking::Interface};
+
+const MAX_NAME_LEN: usize = 512;
+const MAX_PATH_LEN: usize = 14 << 10;
 const BROKEN_OFF: cloister_net::Error = cloister_net::Error::Io(ErrorKind::ConnectionAborted);
 
 pub(super) struct Egress(pub(super) Arc<Network>, pub(super) Fuse);
@@ -56,12 +64,36 @@ impl WasiHttpHooks for Egress {
 
     /// Lets a small response be written whole before any of it is sent.
     fn p2_outgoing_body_buffer_chunks(&mut self) -> usize {
-        4
+        2
     }
 
     fn p2_outgoing_body_chunk_size(&mut self) -> usize {
-        64 << 10
+        16 << 10
     }
+}
+
+/// Wasmtime keeps the parts of a request at any length, and outside of the guest's memory.
+pub(super) fn define(linker: &mut Linker<State>) -> wasmtime::Result<()> {
+    wasmtime_wasi_http::p2::add_only_http_to_linker_async(linker)?;
+    let mut types = Interface::new(linker.allow_shadowing(true), "http/types")?;
+    macro_rules! bound {
+        ($setter:ident, $part:ty, $text:pat => $len:expr, $limit:expr) => {
+            let name =
+                format!("[method]outgoing-request.{}", stringify!($setter).replace('_', "-"));
+            types.function(
+                &name,
+                |state, (request, part): (Resource<OutgoingRequest>, $part)| match &part {
+                    $text if $len > $limit => Ok(Err(())),
+                    _ => HostOutgoingRequest::$setter(&mut state.http(), request, part),
+                },
+            )?;
+        };
+    }
+    bound!(set_method, Method, Method::Other(text) => text.len(), MAX_NAME_LEN);
+    bound!(set_scheme, Option<Scheme>, Some(Scheme::Other(text)) => text.len(), MAX_NAME_LEN);
+    bound!(set_authority, Option<String>, Some(text) => text.len(), MAX_NAME_LEN);
+    bound!(set_path_with_query, Option<String>, Some(text) => text.len(), MAX_PATH_LEN);
+    Ok(())
 }
 
 impl Fuse {

@@ -28,8 +28,13 @@ use wasmtime_wasi_io::IoView;
 use self::http::Egress;
 use crate::{Guest, Stream, limiter::Limiter};
 
-/// The most that a set of HTTP headers may hold, and so about the most that one resource can.
+/// The most that a set of HTTP headers may hold.
 const MAX_FIELDS_LEN: usize = 32 << 10;
+/// The most that one resource can: a request with its headers, its path and a full buffer.
+const RESOURCE_COST: u64 = 96 << 10;
+const MIN_RESOURCES: u64 = 128;
+/// What an instance's resources can come to at the least.
+pub(crate) const RESOURCES_COST: u64 = MIN_RESOURCES * RESOURCE_COST;
 
 /// What a Wasmtime store holds for one instance of a component.
 pub(crate) struct State {
@@ -44,13 +49,13 @@ pub(crate) struct State {
     clock: Arc<Clock>,
     random: RandomAccess,
     listener: Option<Arc<Listener>>,
+    last_port: u16,
     http: WasiHttpCtx,
 }
 
 pub(crate) fn define(linker: &mut Linker<State>) -> wasmtime::Result<()> {
     wasmtime_wasi_io::add_to_linker_async(linker)?;
-    wasmtime_wasi_http::p2::add_only_http_to_linker_async(linker)?;
-    [filesystem::define, process::define, sockets::define, udp::define]
+    [filesystem::define, process::define, sockets::define, udp::define, http::define]
         .iter()
         .try_for_each(|define| define(linker))
 }
@@ -62,7 +67,9 @@ impl State {
             args, env, streams, directories, clock, random, memory, network, listener, ..
         } = guest;
         let (mut table, mut http) = (ResourceTable::new(), WasiHttpCtx::new());
-        table.set_max_capacity((memory.limit() as usize / MAX_FIELDS_LEN / instances).max(256));
+        table.set_max_capacity(
+            (memory.limit() / RESOURCE_COST / instances as u64).max(MIN_RESOURCES) as usize,
+        );
         http.set_field_size_limit(MAX_FIELDS_LEN);
         let (streams, limiter, egress) = (
             streams.map(|it| Arc::new(Mutex::new(it))),
@@ -81,6 +88,7 @@ impl State {
                 clock,
                 random,
                 listener,
+                last_port: 1023,
                 egress,
                 http,
             },

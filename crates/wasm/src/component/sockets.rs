@@ -218,11 +218,17 @@ fn accept(
     let Tcp { family, local, phase: Phase::Listening(listener), .. } = state.table.get(&it)? else {
         return Err(Failure::Code(ErrorCode::InvalidState));
     };
-    let socket = listener.accept().ok_or(Failure::Code(ErrorCode::WouldBlock))?;
+    // A component knows a connection by the port of its other end.
+    let mut ports = (state.last_port..=u16::MAX).skip(1).chain(1..=state.last_port);
+    let port = ports
+        .find(|port| listener.callers.get((*port).into()).is_none())
+        .ok_or(Failure::Code(ErrorCode::NewSocketLimit))?;
+    state.last_port = port;
+    let socket = listener.accept(port.into()).ok_or(Failure::Code(ErrorCode::WouldBlock))?;
     let accepted = Tcp {
         family: *family,
         local: *local,
-        remote: Some(placeholder(*family)),
+        remote: Some((placeholder(*family).ip(), port).into()),
         phase: Phase::Connected(socket.clone()),
     };
     let (input, output) = state.streams_of(socket)?;

@@ -60,9 +60,13 @@ impl Descriptors {
         }
     }
 
-    /// Fails if [`insert`](Self::insert) would go past the limit.
-    pub(super) fn check_room(&self) -> Result<(), Errno> {
-        (!self.free.is_empty() || self.slots.len() < MAX_OPEN).then_some(()).ok_or(Errno::Mfile)
+    /// The number that [`insert`](Self::insert) would take, unless that is past the limit.
+    pub(super) fn check_room(&self) -> Result<u32, Errno> {
+        self.free
+            .first()
+            .copied()
+            .or((self.slots.len() < MAX_OPEN).then_some(self.slots.len() as u32))
+            .ok_or(Errno::Mfile)
     }
 
     /// Takes the lowest free number, as POSIX does.

@@ -150,6 +150,14 @@ impl Wasi {
         self.descriptors.get(to)?;
         if fd != to {
             *self.descriptors.get(to)? = self.descriptors.remove(fd)?;
+            if let Some((callers, caller)) = self
+                .bounds
+                .listener
+                .as_ref()
+                .and_then(|it| Some((&it.callers, it.callers.take(fd)?)))
+            {
+                callers.note(to, &caller);
+            }
         }
         Ok(())
     }

@@ -34,7 +34,7 @@ impl Wasi {
         out: u32,
     ) -> Result {
         memory.bytes(out, 4)?;
-        self.descriptors.check_room()?;
+        let number = self.descriptors.check_room()?;
         let descriptor = self.descriptors.get(fd)?;
         let Target::Listener(listener) = &descriptor.target else {
             return Err(if matches!(descriptor.target, Target::Socket(_)) {
@@ -45,7 +45,7 @@ impl Wasi {
             .into());
         };
         let socket = loop {
-            match listener.accept() {
+            match listener.accept(number) {
                 Some(socket) => break socket,
                 None if descriptor.flags & abi::FDFLAG_NONBLOCK != 0 => {
                     return Err(Errno::Again.into());
