@@ -123,7 +123,13 @@ static void answer(Handle out, int is_whole) {
     if (is_whole) append_field(headers, "content-length", 14, length, sprintf(length, "%zu", text_len), &result);
     Handle response = new_response(headers);
     body_of(response, &body), respond(out, 0, response, 0, 0, 0, 0, 0, 0), writer_of(body.word[1], &stream);
-    check_write(stream.word[1], &result), write_stream(stream.word[1], text, text_len, &result);
+    for (size_t sent = 0, len; sent < text_len; sent += len) {
+        check_write(stream.word[1], &result);
+        if (result.tag[0]) break;
+        len = text_len - sent < result.word[2] ? text_len - sent : result.word[2];
+        if (len) write_stream(stream.word[1], text + sent, len, &result);
+        else flush_stream(stream.word[1], &result);
+    }
     if (!is_whole) flush_stream(stream.word[1], &result), __builtin_trap();
     drop_output(stream.word[1]), finish(body.word[1], 0, 0, &result);
 }

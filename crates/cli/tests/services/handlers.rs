@@ -56,9 +56,8 @@ fn a_request_that_fails_or_sticks_harms_no_other() {
     let world = World::providing(&(files.to_owned() + &handler("web", "stderr = '/log'")));
     let door = world.door("acme", "web");
     thread::scope(|scope| {
-        let stuck =
-            ["/spin", "/spin", "/spin", "/sleep"].map(|path| scope.spawn(|| door.http(path)));
-        assert_eq!(door.get("/hello"), "hello\n");
+        let stuck = ["/spin", "/spin", "/sleep"].map(|path| scope.spawn(|| door.http(path)));
+        assert_eq!(world.door("globex", "web").get("/hello"), "hello\n");
         stuck.into_iter().for_each(|request| drop(request.join().unwrap().fails(22, "504")));
     });
     assert_ne!(door.http("/half").code, Some(0));

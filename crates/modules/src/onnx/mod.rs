@@ -53,6 +53,10 @@ pub fn onnx_worker() -> ExitCode {
         setrlimit(Resource::Data, Rlimit { current: memory, maximum: memory })?;
         loop {
             let answer = engine.answer(read_sized(&mut line, usize::MAX)?);
+            // tract panics where it cannot have the memory for a tensor.
+            if answer.is_err() && io::Error::last_os_error().kind() == ErrorKind::OutOfMemory {
+                return Err(ErrorKind::OutOfMemory.into());
+            }
             line.write_all(&u64::from(answer.is_ok()).to_le_bytes())?;
             write_sized(&mut line, &answer.unwrap_or_else(String::into_bytes))?;
         }

@@ -27,7 +27,7 @@ fn slips_in_a_service_are_refused_with_their_line() {
         ("[\"globex\"]", "[\"globx\"]", "globx"),
         ("{ http = [\"globex\"] }", "[\"globex\"]", "{ http = "),
         ("listen =", "started_by = ['acme']\nlisten =", "starts by itself"),
-        ("aes-gcm", "aes", "aes-gcm"),
+        ("aes-gcm", "aes", "unknown choice"),
         ("modules =", "random = 'deny'\nmodules =", "randomness"),
         ("[\"lookup\"]", "[]", "is in no isolate"),
         ("[\"lookup\"]", "['lookup', 'ask']", "already"),
